@@ -1,0 +1,105 @@
+"""Neighbouring scans as context: shifted in depth by whole pixels, which costs little and leaves their noise as it is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy import fft
+from scipy.ndimage import gaussian_filter1d
+
+from oct_despeckle.arrays import Array, Floats
+
+STRIPS = 16
+SMALLEST_SIDE = 32
+#: Below this correlation of depth profiles, two scans show different things: a blink, a jump or another eye.
+LEAST_MATCH = 0.5
+#: Above this agreement in the sign of their finest detail, two scans share their noise, and one is as good as both.
+MOST_SHARED_NOISE = 0.4
+
+
+@dataclass
+class Scan:
+    """A scan, with the summary that alignment needs of it computed once."""
+
+    pixels: Floats
+
+    @cached_property
+    def spectrum(self) -> Array:
+        """The Fourier transform in depth of each vertical strip's edges, (strips, frequencies), at unit energy."""
+        rows, columns = self.pixels.shape
+        edges = np.linspace(0, columns, STRIPS + 1).astype(int)
+        profiles = (np.add.reduceat(self.pixels, edges[:-1], axis=1) / np.diff(edges)).T
+        # Blank borders would otherwise be the strongest edges of all.
+        blank = np.add.reduceat(self.pixels[:, 1:] != self.pixels[:, :-1], edges[:-1], axis=1, dtype=np.int16).T == 0
+        profiles = np.where(blank, np.median(profiles), profiles)
+        detail = gaussian_filter1d(profiles, 1.5) - gaussian_filter1d(profiles, 12)
+        return fft.rfft(detail / (np.linalg.norm(detail) + 1e-9), 2 * rows)
+
+
+def find_shifts(target: Scan, neighbour: Scan) -> tuple[Floats, float]:
+    """How many rows deeper each of the neighbour's columns lies, and how well the two then match, up to 1.
+
+    The best straight line through the strips' correlations gives the jump and the tilt. Each strip then refines it.
+    """
+    rows, columns = target.pixels.shape
+    correlation = fft.fftshift(fft.irfft(target.spectrum.conj() * neighbour.spectrum, 2 * rows), axes=1)
+    strips, across = np.arange(STRIPS), np.linspace(-1, 1, STRIPS)
+    most_tilt = rows // 8
+    tilts = np.round(np.arange(-most_tilt, most_tilt + 1, 2)[:, None] * across).astype(int)
+    windows = np.lib.stride_tricks.sliding_window_view(correlation, rows, axis=1)
+    scores = windows[strips, rows // 2 + tilts].sum(axis=1)
+    tilt, jump = np.unravel_index(scores.argmax(), scores.shape)
+    line = tilts[tilt] + jump - rows // 2
+
+    nearby = np.arange(-5, 6)
+    local = gaussian_filter1d(correlation[strips[:, None], rows + line[:, None] + nearby], 0.7, axis=0)
+    peak = local[:, 1:-1].argmax(axis=1) + 1
+    left, middle, right = (local[strips, peak + step] for step in (-1, 0, 1))
+    fraction = np.clip((right - left) / (2 * np.maximum(2 * middle - left - right, 1e-9)), -0.5, 0.5)
+    straight = (2 * tilt - most_tilt) * across + jump - rows // 2
+    bend = gaussian_filter1d(line + nearby[peak] + fraction - straight, 0.8, mode="nearest")
+    centres = (strips + 0.5) * columns / STRIPS
+    return np.interp(np.arange(columns), centres, straight + bend), float(middle.sum())
+
+
+def shift_columns(scan: Floats, shifts: Floats) -> Floats:
+    """Raise each column by its shift, rounded. Rows that come in from outside are reflections."""
+    rows = len(scan)
+    whole = np.clip(np.round(shifts), 1 - rows, rows - 1).astype(int)
+    margin = int(np.abs(whole).max())
+    padded, shifted = np.pad(scan, ((margin, margin), (0, 0)), mode="reflect"), np.empty_like(scan)
+    for start, end in pairwise([0, *(np.flatnonzero(np.diff(whole)) + 1), len(whole)]):
+        top = margin + whole[start]
+        shifted[:, start:end] = padded[top : top + rows, start:end]
+    return shifted
+
+
+def shares_noise(a: Floats, b: Floats) -> bool:
+    return float(np.vdot(a, b)) > MOST_SHARED_NOISE * np.sqrt(float(np.vdot(a, a)) * float(np.vdot(b, b)))
+
+
+def noise_signature(scan: Floats) -> Floats:
+    """The sign of the finest detail along a few rows. Anatomy has almost no say in it."""
+    above, middle, below = (scan[start : len(scan) - 2 + start : 16] for start in range(3))
+    return np.sign(np.diff(above - 2 * middle + below, 2))
+
+
+def gather_context(target: Scan, neighbours: list[Scan | None]) -> Floats:
+    """The neighbours aligned to the target, in order. One that is absent, unrelated or a duplicate is NaN."""
+    context = np.full((len(neighbours), *target.pixels.shape), np.nan, np.float32)
+    if min(target.pixels.shape) < SMALLEST_SIDE:
+        return context
+    seen = [noise_signature(target.pixels)]
+    for slot in sorted(range(len(neighbours)), key=lambda slot: abs(2 * slot + 1 - len(neighbours))):
+        if (neighbour := neighbours[slot]) is None:
+            continue
+        shifts, match = find_shifts(target, neighbour)
+        if match < LEAST_MATCH:
+            continue
+        aligned = shift_columns(neighbour.pixels, shifts)
+        signature = noise_signature(aligned)
+        if not any(shares_noise(signature, other) for other in seen):
+            context[slot] = aligned
+            seen.append(signature)
+    return context

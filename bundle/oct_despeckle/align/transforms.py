@@ -1,0 +1,77 @@
+"""Registration and self-fusion as MONAI transforms, on float32 (scans, rows, columns) under the key "image"."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from monai.transforms import Transform
+
+from oct_despeckle.align.fusion import WEIGHTS, fuse
+from oct_despeckle.align.registration import RegisteredScan, Warp, register
+from oct_despeckle.arrays import Array, Floats
+from oct_despeckle.errors import InputError, check_number
+from oct_despeckle.intensity.scale import fit_scale
+
+
+class RegisterNeighboursd(Transform):
+    """Adds "warps": for each scan, the warps of its usable neighbours within `radius`. End scans have fewer."""
+
+    def __init__(self, *, radius: int = 3) -> None:
+        check_number("radius", radius, 1, 50)
+        self.radius = radius
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        scan = self.window(lambda index: data["image"][index])
+        return {**data, "warps": [self.around(scan, index, len(data["image"])) for index in range(len(data["image"]))]}
+
+    def window(self, pixels: Callable[[int], Floats]) -> Callable[[int], RegisteredScan]:
+        """Remembers the scans around the current one, and forgets the rest."""
+        return lru_cache(maxsize=4 * self.radius + 2)(lambda index: RegisteredScan(pixels(index)))
+
+    def around(self, scan: Callable[[int], RegisteredScan], index: int, count: int) -> dict[int, Warp]:
+        nearest_first = (index + side * distance for distance in range(1, self.radius + 1) for side in (-1, 1))
+        return register(scan(index), {other: scan(other) for other in nearest_first if 0 <= other < count})
+
+
+class SelfFused(Transform):
+    """Adds "label": each scan fused with the neighbours in "warps"."""
+
+    def __init__(self, *, weights: str = "patch", include_target: bool = True) -> None:
+        if weights not in WEIGHTS:
+            raise InputError(f"weights must be one of {', '.join(WEIGHTS)}, not {weights!r}")
+        self.weights, self.include_target = weights, include_target
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        pixels = data["image"].__getitem__
+        return {**data, "label": np.stack([self.one(pixels, *numbered) for numbered in enumerate(data["warps"])])}
+
+    def one(self, pixels: Callable[[int], Floats], index: int, warps: dict[int, Warp]) -> Floats:
+        atlases = np.stack([pixels(index), *(warp.apply(pixels(other)) for other, warp in warps.items())])
+        return fuse(atlases, self.weights, include_target=self.include_target)
+
+
+def fuse_volume(volume: Array, *, radius: int, weights: str, progress: Callable[[int], object] | None = None) -> Array:
+    """Both transforms, one scan at a time, on any dtype and grey scale."""
+    registration, fusion = RegisterNeighboursd(radius=radius), SelfFused(weights=weights)
+    scale, result = fit_scale(volume), np.empty_like(volume, subok=False)
+    scan = registration.window(lambda index: scale.to_unit(volume[index]))
+    for index in range(len(volume)):
+        warps = registration.around(scan, index, len(volume))
+        fused = fusion.one(lambda other: scan(other).pixels, index, warps)
+        result[index] = scale.restore(fused, volume[index]) if warps else volume[index]
+        if progress:
+            progress(1)
+    return result
+
+
+def combine_repeats(repeats: Array) -> Array:
+    """The registered mean of (repeats, scans, rows, columns), on the first repeat's pixels."""
+    scale, result = fit_scale(repeats[0]), np.empty_like(repeats[0], subok=False)
+    mean = SelfFused(weights="mean")
+    for index in range(len(result)):
+        scans = [RegisteredScan(scale.to_unit(scan)) for scan in repeats[:, index]]
+        warps = register(scans[0], dict(enumerate(scans[1:], 1)))
+        fused = mean.one([scan.pixels for scan in scans].__getitem__, 0, warps)
+        result[index] = scale.restore(fused, repeats[0, index]) if warps else repeats[0, index]
+    return result

@@ -1,0 +1,46 @@
+"""Several processes under `torchrun`. Everything here also works in a single one."""
+
+import os
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def world() -> tuple[int, int]:
+    """This process's rank, and how many there are."""
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def default_device() -> torch.device:
+    """This process's GPU if there is one."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+def join(device: torch.device) -> None:
+    if world()[1] > 1 and not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+
+
+def leave() -> None:
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def parallel(network: nn.Module) -> nn.Module:
+    if not dist.is_initialized():
+        return network
+    return nn.parallel.DistributedDataParallel(network)
+
+
+def agree(value: float) -> float:
+    """The largest of the ranks' values."""
+    shared = torch.tensor(value, dtype=torch.float64)
+    if dist.is_initialized():
+        dist.all_reduce(shared, dist.ReduceOp.MAX)
+    return float(shared)

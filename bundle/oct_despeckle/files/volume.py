@@ -1,0 +1,86 @@
+"""What every reader returns and every writer takes."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from oct_despeckle.arrays import Array
+from oct_despeckle.errors import InputError
+
+MOST_VOXELS = 8_000_000_000
+MOST_PIXELS_IN_A_SCAN = 32_000_000
+#: Repeat, scan, depth and width: the package's own order.
+ORDER = "rsdw"
+
+
+class NotBScans(InputError):
+    """A sound file that holds something else, such as a photograph or a label map. In a tree it is skipped."""
+
+
+@dataclass(frozen=True)
+class Volume:
+    """One series of grey B-scans.
+
+    Attributes:
+        array: two to four axes, in the file's order.
+        axes: a letter of `ORDER` for each axis, or "" while that is unknown.
+        usual_axes: the order that this format usually has, where it does not say.
+        spacing: millimetres along each axis, or None where the file does not say.
+        format: the name of the format that `header` belongs to.
+        header: whatever that format's writer needs to write the same kind of file.
+        laterality: "L", "R" or "".
+        affine: from the array's first three indices to RAS millimetres, where the format places it in space.
+        rescale: the slope and intercept that turn stored values into real ones.
+        derivation: names the input and settings that made this volume, for formats that record it.
+    """
+
+    array: Array
+    axes: str = ""
+    usual_axes: str = ""
+    spacing: tuple[float | None, ...] = ()
+    format: str = ""
+    header: Any = field(default=None, repr=False)
+    laterality: str = ""
+    affine: Array | None = None
+    rescale: tuple[float, float] = (1.0, 0.0)
+    derivation: str = ""
+
+    @property
+    def scans(self) -> Array:
+        """A view of the array as (repeats, scans, rows, columns)."""
+        missing = "".join(letter for letter in ORDER if letter not in self.axes)
+        full = self.array[(None,) * len(missing)]
+        return full.transpose([(missing + self.axes).index(letter) for letter in ORDER])
+
+    def with_scans(self, scans: Array) -> "Volume":
+        """The same file with other pixels, given as (repeats, scans, rows, columns)."""
+        present = [letter for letter in ORDER if letter in self.axes]
+        array = scans[tuple(slice(None) if letter in present else 0 for letter in ORDER)]
+        return replace(self, array=array.transpose([present.index(letter) for letter in self.axes]))
+
+    def in_order(self, order: str) -> "Volume":
+        """The axes rearranged as in `order`, for a format that has no use for this one's header or affine."""
+        axes = "".join(letter for letter in order if letter in self.axes)
+        array = self.array.transpose([self.axes.index(letter) for letter in axes])
+        spacing = tuple(self.spacing_of(letter) for letter in axes)
+        return replace(self, array=array, axes=axes, spacing=spacing, affine=None)
+
+    def spacing_of(self, letter: str) -> float | None:
+        return dict(zip(self.axes, self.spacing, strict=False)).get(letter)
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    """Readers call this with what the header says, before they load any pixels."""
+    if math.prod(int(side) for side in shape) > MOST_VOXELS:
+        raise InputError(f"too large: {' x '.join(map(str, shape))} is over the limit of {MOST_VOXELS:,} voxels")
+
+
+def check_pixels(scans: Array) -> None:
+    """`scans` has rows and columns last."""
+    if scans.dtype.kind not in "uif":
+        raise InputError(f"pixels must be integers or floats, not {scans.dtype}")
+    if not scans.size:
+        raise InputError(f"holds no pixels (shape {scans.shape})")
+    check_size(scans.shape)
+    if scans.shape[-2] * scans.shape[-1] > MOST_PIXELS_IN_A_SCAN:
+        raise InputError(f"too large: a B-scan of {scans.shape[-2:]} is over {MOST_PIXELS_IN_A_SCAN:,} pixels")

@@ -1,0 +1,94 @@
+"""The quickest way to run a network on this machine."""
+
+import io
+import sys
+import threading
+import warnings
+from functools import lru_cache
+from types import ModuleType
+
+import torch
+from torch import Tensor, nn
+
+from oct_despeckle.diffusion.denoiser import Network
+from oct_despeckle.diffusion.network import CompactUNet
+from oct_despeckle.errors import InputError
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+#: Compiling for OpenVINO takes about a second, which this many pixels earn back.
+PIXELS_WORTH_COMPILING = 6_000_000
+
+
+def pick_precision(precision: str, device: torch.device) -> torch.dtype:
+    """The dtype of the convolutions. Everything around them stays float32."""
+    if precision in PRECISIONS:
+        return PRECISIONS[precision]
+    if precision != "auto":
+        raise InputError(f"precision must be auto or one of {', '.join(PRECISIONS)}, not {precision!r}")
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def pick_engine(network: nn.Module, precision: str, pixels: int) -> Network:
+    """A function that runs `network`, for a job that will put so many `pixels` through it."""
+    device = next(network.parameters()).device
+    dtype = pick_precision(precision, device)
+    # A network that is still learning would leave its compiled copy behind.
+    frozen = isinstance(network, CompactUNet) and not any(p.requires_grad for p in network.parameters())
+    if frozen and device.type == "cpu" and dtype == torch.float32 and pixels >= PIXELS_WORTH_COMPILING:
+        return compile_openvino(network, torch.get_num_threads())
+
+    def run(x: Tensor, timesteps: Tensor) -> Tensor:
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            return network(x, timesteps)
+
+    return run
+
+
+def import_openvino() -> ModuleType:
+    """OpenVINO's runtime without its model converter, whose import reports to an analytics service."""
+    converter = "openvino.tools.ovc"
+    blocked = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if blocked:
+            del sys.modules[converter]
+    return openvino
+
+
+def to_onnx(network: nn.Module, channels: int) -> bytes:
+    """The network as ONNX, with free batch and image size."""
+    buffer, free = io.BytesIO(), {0: "batch", 2: "rows", 3: "columns"}
+    with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad():
+        warnings.simplefilter("ignore")  # the tracing exporter is deprecated, and many times quicker than its heir
+        torch.onnx.export(
+            network,
+            (torch.zeros(1, channels, 32, 32), torch.zeros(1, dtype=torch.long)),
+            buffer,  # type: ignore[arg-type]
+            dynamo=False,
+            input_names=["image", "timesteps"],
+            output_names=["pred"],
+            dynamic_axes={"image": free, "timesteps": {0: "batch"}, "pred": free},
+        )
+    return buffer.getvalue()
+
+
+@lru_cache(maxsize=2)
+def compile_openvino(network: CompactUNet, threads: int) -> Network:
+    core, graph = import_openvino().Core(), to_onnx(network, 1 + network.neighbours)
+    lock = threading.Lock()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+
+    @lru_cache(maxsize=4)
+    def request_for(shape: tuple[int, ...]):  # type: ignore[no-untyped-def]
+        model = core.read_model(graph)
+        model.reshape({"image": shape, "timesteps": shape[:1]})
+        return core.compile_model(model, "CPU", settings).create_infer_request()
+
+    def run(x: Tensor, timesteps: Tensor) -> Tensor:
+        with lock:
+            return torch.from_numpy(request_for(tuple(x.shape)).infer([x.numpy(), timesteps.numpy()], True)[0])
+
+    return run

@@ -1,0 +1,22 @@
+"""Padding by reflection, below and to the right, which the inferer crops off again."""
+
+import numpy as np
+from monai.networks.nets import DiffusionModelUNet
+
+from oct_despeckle.arrays import Floats
+
+
+def padded_shape(shape: tuple[int, ...], minimum: int, network: DiffusionModelUNet) -> tuple[int, ...]:
+    """At least `minimum` a side, rounded up to the network's stride. Larger scans keep their size.
+
+    A network that sees only its surroundings gets no more padding than it has use for.
+    """
+    stride = getattr(network, "stride", 2 ** (len(network.block_out_channels) - 1))
+    reach = getattr(network, "reach", minimum)
+    return tuple(-(-max(side, min(minimum, side + reach)) // stride) * stride for side in shape)
+
+
+def pad(images: Floats, shape: tuple[int, ...]) -> Floats:
+    """Grow the last two axes to `shape`."""
+    margins = [(0, size - side) for size, side in zip(shape, images.shape[-2:], strict=True)]
+    return np.pad(images, [(0, 0)] * (images.ndim - 2) + margins, mode="reflect")

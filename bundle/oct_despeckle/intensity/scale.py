@@ -1,0 +1,136 @@
+"""To the network's [-1, 1] and back to the input's own grey scale. One scale serves a whole volume."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+
+from oct_despeckle.arrays import Array, Floats
+from oct_despeckle.intensity.noise import local_noise
+
+SAMPLED_SCANS = 7
+SAMPLED_PIXELS = 500_000
+#: Floats this large mark invalid pixels, as in Heidelberg's files.
+INVALID_ABOVE = 1e37
+
+
+def sample_scans(volume: Array, count: int = SAMPLED_SCANS) -> list[Array]:
+    """Scans spread evenly through the volume, which stand for it in statistics."""
+    count = min(count, len(volume))
+    return [volume[int((k + 0.5) * len(volume) / count)] for k in range(count)]
+
+
+def invalid_pixels(scan: Array) -> Array | None:
+    """Where the scan holds no measurement, or None if it does everywhere."""
+    if scan.dtype.kind != "f":
+        return None
+    invalid = ~(np.abs(scan) <= min(INVALID_ABOVE, float(np.finfo(scan.dtype).max)))
+    return invalid if invalid.any() else None
+
+
+def _as_float(scan: Array) -> Floats:
+    """A copy that loses no precision, with NaN for invalid pixels."""
+    values = scan.astype(np.result_type(scan.dtype.newbyteorder("="), np.float32), order="C")
+    if (invalid := invalid_pixels(scan)) is not None:
+        values[invalid] = np.nan
+    return values
+
+
+def _fill_invalid(values: Floats) -> Floats:
+    """Mirror valid pixels into the holes. Copying the nearest one would draw streaks that pass for structure."""
+    invalid = np.isnan(values)
+    if invalid.all():
+        return np.zeros_like(values)
+    nearest = distance_transform_edt(invalid, return_distances=False, return_indices=True)[:, invalid]
+    beyond = np.clip(2 * nearest - np.nonzero(invalid), 0, np.array(values.shape)[:, None] - 1)
+    mirrored = values[tuple(beyond)]
+    values[invalid] = np.where(np.isnan(mirrored), values[tuple(nearest)], mirrored)
+    return values
+
+
+def _mend_hot_pixels(unit: Floats) -> None:
+    """A lone pixel far outside the range is the sensor's doing, since the beam spreads any reflector over several."""
+    if unit.min() > -1.5 and unit.max() < 1.5:
+        return
+    rows, columns = np.nonzero(np.abs(unit) >= 1.5)
+    down, across = np.array([[-1, -1, -1, 0, 0, 1, 1, 1], [-1, 0, 1, -1, 1, -1, 0, 1]])[..., None]
+    around = np.pad(unit, 1, mode="reflect")[rows + 1 + down, columns + 1 + across]
+    lone = np.abs(unit[rows, columns]) > np.maximum(np.abs(around).max(axis=0), 1) + 1
+    unit[rows[lone], columns[lone]] = np.median(around[:, lone], axis=0)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`low` maps to -1 and `high` to 1. With a `floor` above 0, they are logs of the intensity plus that floor."""
+
+    low: float
+    high: float
+    floor: float = 0.0
+
+    def to_unit(self, scan: Array) -> Floats:
+        """Float32, with invalid and hot pixels filled in."""
+        values = _as_float(scan)
+        if scan.dtype.kind == "f" and np.isnan(values).any():
+            values = _fill_invalid(values)
+        if self.floor:
+            values = np.log(np.maximum(values, 0) + self.floor)
+        values -= (self.low + self.high) / 2
+        values *= 2 / (self.high - self.low)
+        unit = values.astype(np.float32, copy=False)
+        _mend_hot_pixels(unit)
+        return unit
+
+    def restore(self, unit: Floats, original: Array) -> Array:
+        """`unit` on the grey scale and in the dtype of `original`, whose invalid pixels stay as they were."""
+        precise = unit.astype(np.result_type(original.dtype.newbyteorder("="), np.float32), copy=False)
+        values = precise * ((self.high - self.low) / 2) + (self.low + self.high) / 2
+        if self.floor:
+            # The mean of a log is below the log of the mean, by 2.5 dB for raw speckle.
+            values = np.exp(values)
+            ratio = np.minimum((_as_float(original) + self.floor) / values, 20)
+            values = values * np.nanmean(ratio) - self.floor if np.isfinite(ratio).any() else values
+        invalid = invalid_pixels(original)
+        valid = original if invalid is None else original[~invalid]
+        if valid.size:  # this also keeps integers from wrapping round, and blank scans blank
+            np.clip(values, valid.min(), valid.max(), out=values)
+        restored = (values if original.dtype.kind == "f" else np.rint(values)).astype(original.dtype)
+        if invalid is not None:
+            restored[invalid] = original[invalid]
+        return restored
+
+
+def _noise_spread(scans: list[Floats]) -> float:
+    """How many times noisier the noisiest parts are than the quietest."""
+    sigma = np.concatenate([local_noise(scan)[0] for scan in scans])
+    quiet, noisy = np.percentile(sigma, [10, 97]) if sigma.size else (1.0, 1.0)
+    return float(noisy / quiet) if quiet > 0 else 1.0
+
+
+def _linear_floor(scans: list[Floats], values: Floats) -> float:
+    """What to add before taking logs if the scans are linear intensity or amplitude, and otherwise 0.
+
+    Linear scans have a long bright tail, and noise that grows with the signal, which the log evens out.
+    """
+    least, median, top = np.percentile(values, [0.1, 50, 99.9])
+    if least < 0 or top < 12 * median or not (values > 0).any():
+        return 0.0
+    floor = 0.01 * float(np.median(values[values > 0]))
+    scans = scans[len(scans) // 2 :][:2]
+    spread = _noise_spread(scans)
+    logs = [np.log(np.maximum(scan, 0) + floor) for scan in scans]
+    return floor if spread > 5 and _noise_spread(logs) < spread**0.6 else 0.0
+
+
+def fit_scale(volume: Array, *, percentiles: tuple[float, float] = (0.1, 99.9)) -> Scale:
+    """The scale of (scans, rows, columns). Percentiles keep hot pixels from setting it."""
+    scans = [_as_float(scan) for scan in sample_scans(volume)]
+    values = np.concatenate([scan.ravel()[:: (scan.size * len(scans) // SAMPLED_PIXELS) | 1] for scan in scans])
+    values = values[~np.isnan(values)]
+    if not values.size:
+        return Scale(-1.0, 1.0)
+    if floor := _linear_floor(scans, values):
+        values = np.log(np.maximum(values, 0) + floor)
+    low, high = (float(value) for value in np.percentile(values, percentiles))
+    if low == high:
+        low, high = float(values.min()), float(values.max())
+    return Scale(low, high, floor) if low < high else Scale(low - max(1, abs(low)), low + max(1, abs(low)))

@@ -1,0 +1,207 @@
+"""A random retina, healthy or diseased, as log reflectivity: 0 is the noise floor and about 1 the pigment epithelium."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from oct_despeckle.arrays import Floats
+from oct_despeckle.simulation.fields import Fields, Grid, log_uniform, soft_step
+
+DISEASES = ("drusen", "cysts", "detachment", "foci", "gaps", "atrophy")
+
+#: From the vitreous down: thickness in µm, reflectivity, and the strength of the layer's texture.
+LAYERS = {
+    "rnfl": (25, 0.68, 1.6),
+    "gcl": (40, 0.36, 1.0),
+    "ipl": (38, 0.48, 0.9),
+    "inl": (34, 0.26, 1.1),
+    "opl": (26, 0.45, 1.2),
+    "onl": (65, 0.17, 0.5),
+    "elm": (7, 0.42, 0.9),
+    "myoid": (20, 0.19, 0.5),
+    "ez": (15, 0.90, 1.6),
+    "os": (13, 0.45, 1.0),
+    "iz": (14, 0.85, 1.6),
+    "subretinal": (7, 0.60, 1.0),
+    "rpe": (19, 0.92, 1.4),
+    "subrpe": (0, 0.48, 1.5),
+    "bruch": (6, 0.75, 1.2),
+    "capillaris": (20, 0.52, 1.6),
+    "choroid": (220, 0.45, 1.3),
+    "sclera": (0, 0.36, 0.8),
+}
+INNER = ("rnfl", "gcl", "ipl", "inl", "opl")
+
+
+@dataclass(frozen=True)
+class Retina:
+    """Reflectivity (scans, rows, columns), and the top of each layer in rows, (scans, 1, columns)."""
+
+    reflectivity: Floats
+    tops: dict[str, Floats]
+
+
+class _Builder:
+    """Holds the layers' thickness and reflectivity maps while the features of one eye are added to them."""
+
+    def __init__(self, rng: np.random.Generator, grid: Grid) -> None:
+        self.rng, self.grid, self.fields = rng, grid, Fields(rng, grid)
+        self.y, self.z, self.x = grid.coordinates()
+        size, spread, ripple = log_uniform(rng, 0.75, 1.3), rng.uniform(0.02, 0.09), log_uniform(rng, 0.003, 0.06)
+        self.thickness, self.level = {}, {}
+        for name, (thickness, level, _) in LAYERS.items():
+            variation = 0.12 * self.fields.sheet(1100) + ripple * self.fields.sheet(log_uniform(rng, 30, 200))
+            self.thickness[name] = size * thickness * np.exp(rng.normal(0, 0.2) + variation)
+            self.level[name] = level + rng.normal(0, spread) + 0.03 * self.fields.sheet(log_uniform(rng, 100, 900))
+        self.thickness["rnfl"] *= np.exp(0.5 * self.fields.sheet(1500))
+        for faint, beside in (("elm", "myoid"), ("iz", "os"), ("subretinal", "rpe"), ("bruch", "capillaris")):
+            self.fade(faint, beside, float(np.clip(rng.uniform(-0.8, 1.2), 0, 1)))
+        self.fade("os", "iz", float(np.clip(rng.uniform(-0.3, 0.6), 0, 1)))
+        self.transmission: Floats | float = 1.0
+        self.sink: Floats = np.zeros_like(self.thickness["rnfl"])
+        self.tops: dict[str, Floats] = {}
+
+    def fade(self, name: str, into: str, share: Floats | float) -> None:
+        self.level[name] = self.level[name] + share * (self.level[into] - self.level[name])
+
+    def patches(self, low_um: float, high_um: float, rarity: float) -> Floats:
+        """Domes that are zero on most of the retina."""
+        return np.maximum(self.fields.sheet(log_uniform(self.rng, low_um, high_um)) - rarity, 0)
+
+    def between(self, top: Floats, bottom: Floats, edge_um: float = 6) -> Floats:
+        return soft_step((self.z - top) / edge_um) * soft_step((bottom - self.z) / edge_um)
+
+    def add_fovea(self, radius: Floats) -> None:
+        width = self.rng.uniform(350, 750)
+        pit = np.exp(-((radius / width) ** self.rng.uniform(1.6, 2.4)))
+        for name in INNER:
+            self.thickness[name] *= (1 - 0.97 * pit) * (1 + 0.3 * np.exp(-((radius / (3 * width)) ** 2)))
+        self.thickness["rnfl"] += 7 * pit
+        self.thickness["onl"] *= 1 + self.rng.uniform(0.3, 0.9) * pit
+        self.thickness["os"] *= 1 + np.exp(-((radius / 250) ** 2))
+
+    def add_nerve_head(self, radius: Floats) -> None:
+        size = self.rng.uniform(600, 950)
+        disc = soft_step((size - radius) / 90)
+        for name in list(LAYERS)[1:-2]:
+            self.thickness[name] *= 1 - disc
+        self.thickness["rnfl"] = self.thickness["rnfl"] * (1 + 4 * np.exp(-radius / 1500)) + 200 * disc
+        self.sink += self.rng.uniform(150, 550) * np.exp(-((radius / (0.6 * size)) ** 3))
+
+    def add_surface_disease(self, diseases: Collection[str]) -> None:
+        if "drusen" in diseases:
+            height = log_uniform(self.rng, 20, 90) * self.patches(60, 500, self.rng.uniform(0, 1.2))
+            self.thickness["subrpe"] += height
+            self.thickness["onl"] *= np.exp(-height / 120)
+            self.level["subrpe"] += self.rng.uniform(-0.35, 0.1)
+            self.fade("ez", "os", np.tanh(height / 60) * self.rng.random())
+        if "detachment" in diseases:
+            height = log_uniform(self.rng, 40, 180) * self.patches(300, 1200, self.rng.uniform(-0.3, 0.8))
+            self.thickness["subretinal"] += height
+            self.level["subretinal"] += np.tanh(height / 15) * (self.rng.uniform(0, 0.5) - self.level["subretinal"])
+        if "gaps" in diseases:
+            gap = np.tanh(8 * self.patches(40, 500, self.rng.uniform(0.2, 1.2)))
+            self.fade("elm", "onl", np.maximum(gap * self.rng.integers(2), np.tanh(8 * self.patches(40, 400, 1))))
+            for name in ("ez", "os", "iz"):
+                self.fade(name, "myoid", gap * self.rng.uniform(0.6, 1))
+        if "atrophy" in diseases:
+            loss = np.tanh(4 * self.patches(300, 1200, self.rng.uniform(0.2, 1)))
+            for name in ("onl", "elm", "myoid", "ez", "os", "iz", "subretinal", "rpe"):
+                self.thickness[name] *= 1 - self.rng.uniform(0.7, 1) * loss
+            self.transmission = 1 + loss * (self.rng.uniform(0.4, 1.1) + 0.15 * self.fields.sheet(50))
+        if "cysts" in diseases:
+            swelling = self.patches(500, 1200, -0.3)
+            self.thickness["inl"] *= 1 + swelling
+            self.thickness["onl"] *= 1 + swelling
+
+    def stack_layers(self, bruch_um: float) -> tuple[Floats, Floats]:
+        """The layers' reflectivity and their texture strength, with edges that are sharp in some eyes and soft in some."""
+        names = list(LAYERS)
+        top = bruch_um + self.sink - sum(self.thickness[name] for name in names[: names.index("bruch")])
+        image, strength = np.zeros(self.grid.shape, np.float32), np.zeros(self.grid.shape, np.float32)
+        above: Floats | float = 0.0
+        texture_above, edge = 0.0, max(log_uniform(self.rng, 2.5, 7), 0.6 * self.grid.axial_um)
+        for name in names:
+            softness = {"choroid": 4, "sclera": 10}.get(name, 2 if name in (*INNER[1:], "onl") else 1)
+            step = soft_step((self.z - top) / np.float32(edge * softness * self.rng.uniform(0.8, 1.3)))
+            image += step * (self.level[name] - above)
+            strength += step * (LAYERS[name][2] - texture_above)
+            self.tops[name], above, texture_above = top, self.level[name], LAYERS[name][2]
+            top = top + self.thickness[name]
+        return image, strength
+
+    def add_texture(self, image: Floats, strength: Floats) -> None:
+        rng, amount = self.rng, log_uniform(self.rng, 0.008, 0.035)
+        for depth_um in (6, 14, 45):
+            grain = self.fields.solid(depth_um * rng.uniform(0.7, 1.4), depth_um * log_uniform(rng, 1.5, 7))
+            image += amount * rng.uniform(0.3, 1.2) * (strength + 0.15) * (grain + rng.uniform(0, 0.25) * grain**2)
+        capillaries = np.maximum(self.fields.solid(log_uniform(rng, 7, 14), log_uniform(rng, 14, 40)) - 1.5, 0)
+        image += rng.uniform(0, 0.25) * capillaries * self.between(self.tops["gcl"], self.tops["onl"])
+
+    def add_choroid(self, image: Floats) -> None:
+        """Small vessels under the capillaris, large ones deeper, and the light running out."""
+        rng, top, bottom = self.rng, self.tops["choroid"], self.tops["sclera"]
+        for start, end, depth_um in ((top - 8, top + 0.5 * (bottom - top), 18), (top + 40, bottom, 50)):
+            size = depth_um * log_uniform(rng, 0.6, 1.5)
+            vessels = self.fields.solid(size, size * log_uniform(rng, 1.2, 4)) - rng.uniform(-0.8, 0.2)
+            image -= rng.uniform(0.04, 0.18) * np.tanh(vessels * log_uniform(rng, 0.4, 1.8)) * self.between(start, end, 18)
+        image *= np.exp(-np.maximum(self.z - top, 0) / log_uniform(rng, 150, 1000))
+        image *= 1 + (self.transmission - 1) * soft_step((self.z - top) / 15)
+
+    def add_vessels(self, image: Floats) -> None:
+        """Vessels run along the zero lines of smooth fields, and each casts a shadow."""
+        rng = self.rng
+        for calibre_um in (log_uniform(rng, 25, 70), log_uniform(rng, 10, 25)):
+            course = log_uniform(rng, 400, 1500)
+            vessel = np.exp(-((self.fields.sheet(course) * course / calibre_um) ** 2))
+            vessel *= np.tanh(self.thickness["gcl"] / 25)
+            centre = self.tops["gcl"] + rng.uniform(-5, 25)
+            image += rng.uniform(0.05, 0.3) * vessel * np.exp(-(((self.z - centre) / (0.6 * calibre_um)) ** 2))
+            image *= 1 - rng.uniform(0.05, 0.5) * vessel * soft_step((self.z - centre - calibre_um) / 15)
+        streaks = log_uniform(rng, 0.005, 0.05) * self.fields.sheet(log_uniform(rng, 12, 80))
+        image *= np.exp(streaks + rng.uniform(0, 0.15) * self.fields.sheet(1500))
+
+    def add_vitreous(self, image: Floats) -> None:
+        rng, surface = self.rng, self.tops["rnfl"]
+        vitreous = soft_step((surface - self.z) / 8)
+        image += log_uniform(rng, 0.002, 0.03) * vitreous * (1 + self.fields.solid(60, 300))
+        if rng.random() < 0.3:
+            strand = surface - np.maximum(rng.uniform(0, 200) + 70 * self.fields.sheet(1200), 0)
+            visible = np.maximum(1 + self.fields.sheet(300), 0) * log_uniform(rng, 0.03, 0.2)
+            image += visible * np.exp(-(((self.z - strand) / rng.uniform(5, 12)) ** 2))
+
+    def add_solid_disease(self, image: Floats, diseases: Collection[str]) -> None:
+        rng = self.rng
+        if "cysts" in diseases:
+            size = log_uniform(rng, 25, 110)
+            inside = self.between(self.tops["inl"], self.tops["elm"] - 15, 12)
+            cysts = self.fields.solid(size, size * rng.uniform(1, 2.5)) - rng.uniform(0.2, 1.4) - 3 * (1 - inside)
+            image += soft_step(cysts * size / 7) * (rng.uniform(0, 0.1) - image)
+        if "foci" in diseases:
+            size = log_uniform(rng, 12, 35)
+            foci = np.maximum(self.fields.solid(size, 1.6 * size) - rng.uniform(2, 2.8), 0)
+            image += rng.uniform(0.3, 0.7) * np.tanh(2.5 * foci) * self.between(self.tops["gcl"], self.tops["rpe"])
+
+
+def draw_retina(
+    rng: np.random.Generator,
+    grid: Grid,
+    *,
+    bruch_row: float,
+    region: str = "fovea",
+    centre_um: tuple[float, float] = (0, 0),
+    diseases: Collection[str] = (),
+) -> Retina:
+    """A flat retina around a `region` ("fovea" or "nerve_head") whose centre is at (y, x) = `centre_um`."""
+    eye = _Builder(rng, grid)
+    radius = np.hypot(eye.y - centre_um[0], eye.x - centre_um[1])
+    {"fovea": eye.add_fovea, "nerve_head": eye.add_nerve_head}[region](radius)
+    eye.add_surface_disease(diseases)
+    image, strength = eye.stack_layers(bruch_row * grid.axial_um)
+    eye.add_texture(image, strength)
+    eye.add_choroid(image)
+    eye.add_solid_disease(image, diseases)
+    eye.add_vessels(image)
+    eye.add_vitreous(image)
+    return Retina(image, {name: top / grid.axial_um for name, top in eye.tops.items()})

@@ -1,0 +1,50 @@
+"""Checkpoints that survive a kill. MONAI's `CheckpointSaver` writes in place, so one could be left half-written."""
+
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from ignite.engine import Engine, Events
+
+from oct_despeckle.distributed import world
+from oct_despeckle.errors import InputError
+from oct_despeckle.files.atomic import staged
+
+log = logging.getLogger(__name__)
+
+
+class Resume:
+    """Saves the trainer and `objects` after each epoch, and picks up from there if the same run is started again.
+
+    `identity` is whatever makes it the same run: settings and data hashes.
+    """
+
+    def __init__(self, *, folder: str | Path, objects: dict[str, Any], identity: Any) -> None:
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        self.path, self.objects = Path(folder) / f"checkpoint-{digest[:12]}.pt", objects
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self._load)
+        if world()[0] == 0:
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
+            engine.add_event_handler(Events.COMPLETED, lambda: self.path.unlink(missing_ok=True))
+
+    def _load(self, engine: Engine) -> None:
+        if not self.path.is_file():
+            return
+        try:
+            saved = torch.load(self.path, map_location="cpu", weights_only=True)
+            for name, item in self.objects.items():
+                item.load_state_dict(saved[name])
+        except Exception as error:  # torch raises many kinds for a broken archive
+            raise InputError(f"{self.path}: damaged checkpoint; delete it to start again") from error
+        engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
+        log.info("Resuming at step %d", engine.state.iteration)
+
+    def _save(self, engine: Engine) -> None:
+        saved = {name: item.state_dict() for name, item in self.objects.items()}
+        with staged(self.path) as path:
+            torch.save({**saved, "epoch": engine.state.epoch, "iteration": engine.state.iteration}, path)
