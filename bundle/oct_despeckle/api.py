@@ -70,8 +70,14 @@ def denoise(
     inferer, network = workflows.build(
         ["inference"],
         ["inferer", "network_def"],
-        **{"t": t, "sampler": sampler, "steps": steps, "eta": eta, "context": context, "seed": seed},
-        **{"batch_size": batch_size, "precision": precision},
+        t=t,
+        sampler=sampler,
+        steps=steps,
+        eta=eta,
+        context=context,
+        seed=seed,
+        batch_size=batch_size,
+        precision=precision,
         **{key: value for key, value in places.items() if value is not None},
     )
     result = inferer.despeckle(volume, network, progress)

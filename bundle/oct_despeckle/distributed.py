@@ -1,10 +1,13 @@
 """Several processes under `torchrun`. Everything here also works in a single one."""
 
 import os
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 from torch import nn
+
+from oct_despeckle.errors import InputError, one_line
 
 
 def world() -> tuple[int, int]:
@@ -19,11 +22,20 @@ def default_device() -> torch.device:
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 
 
-def join(device: torch.device) -> None:
+def check_device(device: torch.device | str) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"cannot use the device {device}: {one_line(error)[:120]}") from error
+
+
+def join(device: torch.device | str) -> None:
+    """Check that the device exists, and meet the other ranks. They may wait long for each other in a large cohort."""
+    device = check_device(device)
     if world()[1] > 1 and not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(days=7))
 
 
 def leave() -> None:

@@ -1,4 +1,4 @@
-"""Neighbouring scans as context: shifted in depth by whole pixels, which costs little and leaves their noise as it is."""
+"""Neighbouring scans as context, shifted in depth by whole pixels: that is cheap, and leaves their noise as it is."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,9 @@ from oct_despeckle.arrays import Array, Floats
 STRIPS = 16
 SMALLEST_SIDE = 32
 #: Below this correlation of depth profiles, two scans show different things: a blink, a jump or another eye.
-LEAST_MATCH = 0.5
+LEAST_MATCH = 0.75
+#: So do scans whose contrast differs by more than this factor.
+MOST_CONTRAST_RATIO = 1.25
 #: Above this agreement in the sign of their finest detail, two scans share their noise, and one is as good as both.
 MOST_SHARED_NOISE = 0.4
 
@@ -23,6 +25,14 @@ class Scan:
     """A scan, with the summary that alignment needs of it computed once."""
 
     pixels: Floats
+
+    @cached_property
+    def row_means(self) -> Floats:
+        return self.pixels.mean(axis=1)
+
+    @cached_property
+    def contrast(self) -> float:
+        return float(np.subtract(*np.percentile(self.pixels[::2, ::16], [90, 10]))) + 1e-9
 
     @cached_property
     def spectrum(self) -> Array:
@@ -95,11 +105,12 @@ def gather_context(target: Scan, neighbours: list[Scan | None]) -> Floats:
         if (neighbour := neighbours[slot]) is None:
             continue
         shifts, match = find_shifts(target, neighbour)
-        if match < LEAST_MATCH:
+        if match < LEAST_MATCH or abs(np.log(target.contrast / neighbour.contrast)) > np.log(MOST_CONTRAST_RATIO):
             continue
         aligned = shift_columns(neighbour.pixels, shifts)
         signature = noise_signature(aligned)
         if not any(shares_noise(signature, other) for other in seen):
-            context[slot] = aligned
+            # The signal's strength drifts from scan to scan, and must not pull on the target's.
+            context[slot] = aligned + np.median(target.row_means - aligned.mean(axis=1))
             seen.append(signature)
     return context

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from oct_despeckle.diffusion.network import CompactUNet
 from oct_despeckle.diffusion.noise import NOISE_SOURCES
+from oct_despeckle.distributed import check_device
 from oct_despeckle.errors import InputError, one_line
 from oct_despeckle.files.atomic import staged
 
@@ -60,7 +61,7 @@ def load_model(folder: str | Path, device: str | torch.device = "cpu") -> Model:
         if not (folder / name).is_file():
             raise InputError(f"{folder}: no model here ({name} is missing); give the folder that training wrote")
     stats = [(folder / name).stat() for name in ("model.pt", "model.json")]
-    return _load(folder, str(device), tuple((stat.st_mtime_ns, stat.st_size) for stat in stats))
+    return _load(folder, str(check_device(device)), tuple((stat.st_mtime_ns, stat.st_size) for stat in stats))
 
 
 def _build(fragment: dict[str, Any], scheduler: DDPMScheduler | None = None) -> Any:

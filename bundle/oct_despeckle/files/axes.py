@@ -57,6 +57,11 @@ def layering(scan: Array) -> float:
     return (_profile_variance(ranks, 0) + 2e-4) / (_profile_variance(ranks, 1) + 2e-4)
 
 
+def has_no_layers(image: Array) -> bool:
+    """Whether a 2-D image that is not constant varies about as much across as down, as a fundus picture does."""
+    return 1 / CLEAR_DEPTH < layering(image) < CLEAR_DEPTH and bool((image != image.flat[0]).any())
+
+
 def _roughness(array: Array, axis: int, depth: int) -> float:
     """How much adjacent slices differ, once speckle is averaged down. The eye moves between scans, not within one."""
     slices = np.moveaxis(array, (axis, depth), (0, 1))

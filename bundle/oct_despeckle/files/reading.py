@@ -9,7 +9,7 @@ import numpy as np
 
 from oct_despeckle.arrays import Array
 from oct_despeckle.errors import InputError, one_line
-from oct_despeckle.files.axes import orient
+from oct_despeckle.files.axes import has_no_layers, orient
 from oct_despeckle.files.registry import FORMATS, format_of, load_format
 from oct_despeckle.files.volume import NotBScans, Volume, check_pixels, check_size
 
@@ -80,8 +80,11 @@ def _is_label_map(array: Array) -> bool:
     return bool((lines[..., 1:] == lines[..., :-1]).mean() > 0.85)
 
 
-def read_volumes(paths: Sequence[Path], axes: str | None = None) -> list[Volume]:
-    """The B-scan series in one file, or the one that several one-scan files make up."""
+def read_volumes(paths: Sequence[Path], axes: str | None = None, *, in_tree: bool = False) -> list[Volume]:
+    """The B-scan series in one file, or the one that several one-scan files make up.
+
+    A lone image without layers is taken for a fundus picture when it was only found `in_tree`, not asked for by name.
+    """
     found = read_file(paths[0]) if len(paths) == 1 else [read_series(paths)]
     with blaming(paths[0] if len(paths) == 1 else paths[0].parent):
         if any(not volume.array.size for volume in found):
@@ -89,6 +92,8 @@ def read_volumes(paths: Sequence[Path], axes: str | None = None) -> list[Volume]
         scans = [volume for volume in found if volume.array.ndim < 2 or not _is_label_map(volume.array)]
         if not scans:
             raise NotBScans("a label map, not B-scans")
+        if in_tree and not axes and not scans[0].axes and scans[0].array.ndim == 2 and has_no_layers(scans[0].array):
+            raise NotBScans("an image without layers, not a B-scan")
         volumes = [orient(volume, axes) for volume in scans]
         for volume in volumes:
             check_pixels(volume.scans)

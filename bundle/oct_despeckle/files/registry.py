@@ -1,6 +1,7 @@
 """Which module handles which file, and what a file's name says.
 
-A format's module has `read(path) -> list[Volume]` and, if it can, `write(path, volume)`. It is imported only when needed.
+A format's module has `read(path) -> list[Volume]` and, if it can, `write(path, volume)`.
+It is imported only when needed.
 """
 
 import re

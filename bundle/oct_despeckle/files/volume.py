@@ -65,6 +65,9 @@ class Volume:
         spacing = tuple(self.spacing_of(letter) for letter in axes)
         return replace(self, array=array, axes=axes, spacing=spacing, affine=None)
 
+    def summary(self) -> dict[str, Any]:
+        return {"shape": list(self.array.shape), "axes": self.axes, "laterality": self.laterality}
+
     def spacing_of(self, letter: str) -> float | None:
         return dict(zip(self.axes, self.spacing, strict=False)).get(letter)
 

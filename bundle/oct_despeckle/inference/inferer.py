@@ -17,7 +17,8 @@ from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.diffusion import samplers
 from oct_despeckle.diffusion.denoiser import denoise_step
 from oct_despeckle.diffusion.noise import NOISE_SOURCES
-from oct_despeckle.diffusion.schedule import alpha_bars, nearest_step
+from oct_despeckle.diffusion.schedule import alpha_bars, nearest_step, noise_levels
+from oct_despeckle.diffusion.strength import temper
 from oct_despeckle.errors import InputError, check_number
 from oct_despeckle.inference.engines import pick_engine, pick_precision
 from oct_despeckle.inference.padding import pad, padded_shape
@@ -45,7 +46,7 @@ class DespeckleInferer(Inferer):
         noise: the kind of noise that it was trained with, which stochastic samplers draw.
         scale: fits the mapping from a volume's grey levels to [-1, 1].
         pad_to: the least size of a padded scan.
-        t: the step at which the scan enters the reverse chain, or "auto" for the one that matches its noise.
+        t: how many steps of noise to remove, or "auto" for as many as the scan has.
         sampler: "ddim", with `steps` network passes and `eta` from 0 to 1, or "ddpm", with t passes.
         context: whether neighbouring scans may help.
         seed: with a scan's position, it fixes the noise drawn for that scan.
@@ -85,6 +86,7 @@ class DespeckleInferer(Inferer):
             raise InputError(f"context must be True or False, not {context!r}")
         pick_precision(precision, torch.device("cpu"))
         self.scheduler, self.noise, self.scale, self.pad_to = scheduler, NOISE_SOURCES[noise], scale, pad_to
+        self.reads_noise = noise == "speckle"
         self.t, self.sampler, self.steps, self.eta = t, sampler, steps, eta
         self.context, self.seed, self.batch_size, self.precision = context, seed, batch_size, precision
 
@@ -97,23 +99,35 @@ class DespeckleInferer(Inferer):
     def __call__(self, inputs: Array, network: DiffusionModelUNet) -> Array:  # type: ignore[override]
         return self.despeckle(inputs, network).scans
 
-    def choose_t(self, volume: Array, scale: Scale) -> int:
-        if self.t != "auto":
-            return int(self.t)
+    def noise_step(self, volume: Array, scale: Scale) -> int:
+        """The t that matches the volume's noise."""
         return nearest_step(self.scheduler, volume_noise([scale.to_unit(scan) for scan in sample_scans(volume)]))
 
     @torch.inference_mode()
-    def despeckle(self, volume: Array, network: DiffusionModelUNet, progress: Progress | None = None) -> Despeckled:
+    def despeckle(
+        self,
+        volume: Array,
+        network: DiffusionModelUNet,
+        progress: Progress | None = None,
+        out: Array | None = None,
+        only: range | None = None,
+    ) -> Despeckled:
+        """Despeckle the volume, or `only` some consecutive scans of it, into `out` or a new array."""
+        wanted = only or range(len(volume))
         scale = self.scale(volume)
-        t = self.choose_t(volume, scale)
-        result = np.array(volume, order="K") if t == 0 else np.empty_like(volume, subok=False)
-        if t == 0:
+        matched = self.noise_step(volume, scale)
+        asked = matched if self.t == "auto" else int(self.t)
+        result = np.empty_like(volume[: len(wanted)], subok=False) if out is None else out
+        if asked == 0:
+            result[...] = volume[wanted.start : wanted.stop]
             return Despeckled(result, 0, bool(scale.floor))
 
+        t = max(asked, matched) if self.reads_noise else asked
+        sigmas = noise_levels(self.scheduler).tolist()
         count, rows, columns = volume.shape
         shape, device = padded_shape((rows, columns), self.pad_to, network), next(network.parameters()).device
         area, passes = shape[0] * shape[1], t if self.sampler == "ddpm" else min(self.steps, t)
-        engine = pick_engine(network, self.precision, count * area * passes)
+        engine = pick_engine(network, self.precision, len(wanted) * area * passes)
         batch_size = self.batch_size or max(1, BATCH_PIXELS.get(device.type, 0) // area)
         radius = getattr(network, "neighbours", 0) // 2
         scaled = lru_cache(maxsize=2 * radius + 2)(lambda index: Scan(scale.to_unit(volume[index])))
@@ -123,18 +137,21 @@ class DespeckleInferer(Inferer):
             neighbours = [scaled(other) if self.context and 0 <= other < count else None for other in around]
             return np.concatenate([scaled(index).pixels[None], gather_context(scaled(index), neighbours)])
 
-        for start in range(0, count, batch_size):
-            indices = range(start, min(start + batch_size, count))
+        for start in wanted[::batch_size]:
+            indices = range(start, min(start + batch_size, wanted.stop))
             batch = torch.from_numpy(pad(np.stack([stack(index) for index in indices]), shape)).to(device)
             denoiser = partial(denoise_step, context=batch[:, 1:], network=engine, scheduler=self.scheduler)
             clean = self._sample(denoiser, batch[:, :1], t, indices)[:, 0, :rows, :columns].cpu().numpy()
+            if self.reads_noise and asked != matched:
+                noisy = batch[:, 0, :rows, :columns].cpu().numpy()
+                clean = temper(clean, noisy, asked=sigmas[asked], measured=sigmas[matched])
             if not np.isfinite(clean).all():
                 raise InputError(f"scan {start + 1} has values too far outside the volume's range to despeckle")
             for index, scan in zip(indices, clean, strict=True):
-                result[index] = scale.restore(scan, volume[index])
+                result[index - wanted.start] = scale.restore(scan, volume[index])
             if progress:
                 progress(len(indices))
-        return Despeckled(result, t, bool(scale.floor))
+        return Despeckled(result, asked, bool(scale.floor))
 
     def _sample(self, denoiser: samplers.Denoiser, scans: Tensor, t: int, indices: range) -> Tensor:
         generators = [np.random.default_rng([self.seed, index]) for index in indices]

@@ -99,26 +99,29 @@ class Scale:
         return restored
 
 
-def _noise_spread(scans: list[Floats]) -> float:
-    """How many times noisier the noisiest parts are than the quietest."""
-    sigma = np.concatenate([local_noise(scan)[0] for scan in scans])
+def _spread(sigma: Floats) -> float:
+    """How many times noisier the noisiest blocks are than the quietest."""
     quiet, noisy = np.percentile(sigma, [10, 97]) if sigma.size else (1.0, 1.0)
     return float(noisy / quiet) if quiet > 0 else 1.0
 
 
-def _linear_floor(scans: list[Floats], values: Floats) -> float:
-    """What to add before taking logs if the scans are linear intensity or amplitude, and otherwise 0.
+def _linear_floor(scan: Floats, values: Floats) -> float:
+    """What to add before taking logs if the scan is linear intensity or amplitude, and otherwise 0.
 
-    Linear scans have a long bright tail, and noise that grows with the signal, which the log evens out.
+    A linear scan has highlights far above its ordinary tissue, and noise that grows with the signal, which the log
+    evens out. A log scan with its background clipped to black has only the second.
     """
     least, median, top = np.percentile(values, [0.1, 50, 99.9])
-    if least < 0 or top < 12 * median or not (values > 0).any():
+    if least < 0 or top <= 8 * median:
         return 0.0
-    floor = 0.01 * float(np.median(values[values > 0]))
-    scans = scans[len(scans) // 2 :][:2]
-    spread = _noise_spread(scans)
-    logs = [np.log(np.maximum(scan, 0) + floor) for scan in scans]
-    return floor if spread > 5 and _noise_spread(logs) < spread**0.6 else 0.0
+    sigma, level = local_noise(scan)
+    if not sigma.size or top < 4.5 * np.median(level[level >= np.percentile(level, 99) / 4]) or top <= 0:
+        return 0.0
+    # Where a device has subtracted the noise floor, the log needs one put back.
+    typical = float(np.median(values[values > 0]))
+    floor = typical * (4 if (values < typical / 1000).mean() > 0.02 else 0.01)
+    evened = _spread(local_noise(np.log(np.maximum(scan, 0) + floor))[0])
+    return floor if _spread(sigma) > 3 and evened < _spread(sigma) ** 0.6 else 0.0
 
 
 def fit_scale(volume: Array, *, percentiles: tuple[float, float] = (0.1, 99.9)) -> Scale:
@@ -128,7 +131,8 @@ def fit_scale(volume: Array, *, percentiles: tuple[float, float] = (0.1, 99.9)) 
     values = values[~np.isnan(values)]
     if not values.size:
         return Scale(-1.0, 1.0)
-    if floor := _linear_floor(scans, values):
+    liveliest = max(scans, key=lambda scan: float(np.nan_to_num(scan[::8, ::8]).std(dtype=np.float64)))
+    if floor := _linear_floor(liveliest, values):
         values = np.log(np.maximum(values, 0) + floor)
     low, high = (float(value) for value in np.percentile(values, percentiles))
     if low == high:

@@ -40,7 +40,8 @@ def soft_step(x: Floats) -> Floats:
 
 def _kernel(points: Floats, knots: Floats) -> Floats:
     """Gaussian weights from unit-spaced knots to points, scaled so that white noise keeps its variance."""
-    weights = np.exp(-np.minimum((points[:, None] - knots) ** 2, 30))
+    distance = np.abs(points[:, None] - knots)
+    weights = np.exp(-(np.minimum(distance, 2) ** 2)) * (distance < 2)
     return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
 
 

@@ -1,4 +1,4 @@
-"""A random retina, healthy or diseased, as log reflectivity: 0 is the noise floor and about 1 the pigment epithelium."""
+"""A random retina, healthy or diseased, as log reflectivity: 0 is the noise floor and about 1 the RPE."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -116,7 +116,7 @@ class _Builder:
             self.thickness["onl"] *= 1 + swelling
 
     def stack_layers(self, bruch_um: float) -> tuple[Floats, Floats]:
-        """The layers' reflectivity and their texture strength, with edges that are sharp in some eyes and soft in some."""
+        """The layers' reflectivity and their texture strength. Edges are sharper in some eyes than in others."""
         names = list(LAYERS)
         top = bruch_um + self.sink - sum(self.thickness[name] for name in names[: names.index("bruch")])
         image, strength = np.zeros(self.grid.shape, np.float32), np.zeros(self.grid.shape, np.float32)
@@ -145,7 +145,9 @@ class _Builder:
         for start, end, depth_um in ((top - 8, top + 0.5 * (bottom - top), 18), (top + 40, bottom, 50)):
             size = depth_um * log_uniform(rng, 0.6, 1.5)
             vessels = self.fields.solid(size, size * log_uniform(rng, 1.2, 4)) - rng.uniform(-0.8, 0.2)
-            image -= rng.uniform(0.04, 0.18) * np.tanh(vessels * log_uniform(rng, 0.4, 1.8)) * self.between(start, end, 18)
+            image -= (
+                rng.uniform(0.04, 0.18) * np.tanh(vessels * log_uniform(rng, 0.4, 1.8)) * self.between(start, end, 18)
+            )
         image *= np.exp(-np.maximum(self.z - top, 0) / log_uniform(rng, 150, 1000))
         image *= 1 + (self.transmission - 1) * soft_step((self.z - top) / 15)
 

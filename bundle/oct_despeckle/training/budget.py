@@ -59,3 +59,17 @@ class WarmHoldDecay:
         share = min(engine.state.iteration / self.warmup, 1, (1 - self.budget.progress) / self.decay)
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate * share
+
+
+class Halving:
+    """The paper's schedule: the learning rate halves after every so many `epochs`."""
+
+    def __init__(self, *, optimizer: Optimizer, rate: float, epochs: int) -> None:
+        self.optimizer, self.rate, self.epochs = optimizer, rate, epochs
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.EPOCH_STARTED, self._set)
+
+    def _set(self, engine: Engine) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.rate / 2 ** ((engine.state.epoch - 1) // self.epochs)

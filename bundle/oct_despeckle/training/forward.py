@@ -14,12 +14,13 @@ Batch = tuple[Tensor, Tensor, tuple[Tensor], dict[str, Any]]
 class SpeckleForward:
     """xₜ = √ᾱₜ·x₀ + √(1 - ᾱₜ)·ε, where ε is the patch's own speckle and t is the step that matches its strength.
 
-    The target has two channels: x₀, and each pixel's weight in the loss.
+    The target has two channels: x₀, and each pixel's weight in the loss. Lesions weigh `lesion_weight` more, and
+    `context_lesion_weight` more where there are neighbours, which pull towards erasing a lesion or copying one.
     """
 
-    def __init__(self, *, scheduler: DDPMScheduler, neighbours: int, lesion_weight: float) -> None:
+    def __init__(self, *, scheduler: DDPMScheduler, neighbours: int, lesion_weight: float = 0, context_lesion_weight: float = 0) -> None:
         self.scheduler, self.sigmas = scheduler, noise_levels(scheduler)[1:]
-        self.neighbours, self.lesion_weight = neighbours, lesion_weight
+        self.neighbours, self.lesion_weights = neighbours, (lesion_weight, context_lesion_weight)
 
     def __call__(self, batch: dict[str, Tensor], device: torch.device, non_blocking: bool = False) -> Batch:
         timesteps = (self.sigmas - batch["sigma"].view(-1, 1)).abs().argmin(dim=1)
@@ -30,7 +31,8 @@ class SpeckleForward:
         sigma = sigma.view(-1, 1, 1, 1)
         x = self.scheduler.add_noise(x0, (image[:, :1] - x0) / sigma, timesteps)
         inputs = torch.cat([x, image[:, 1 : 1 + self.neighbours]], dim=1)
-        return inputs, torch.cat([x0, (1 + self.lesion_weight * lesions) / sigma**2], dim=1), (timesteps,), {}
+        alone = inputs[:, 1:, :1, :1].isnan().all(dim=1, keepdim=True)
+        return inputs, torch.cat([x0, (1 + torch.where(alone, *self.lesion_weights) * lesions) / sigma**2], dim=1), (timesteps,), {}
 
 
 class GaussianForward:

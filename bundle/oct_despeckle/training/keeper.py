@@ -20,9 +20,11 @@ log = logging.getLogger(__name__)
 LESION_TOLERANCE, LEAST_GAIN_DB = 0.02, 0.005
 
 
-def check_output(folder: str | Path, initial_model: str | Path | None) -> None:
+def check_output(folder: str | Path | None, initial_model: str | Path | None) -> None:
     """Training never replaces a model: not the shipped one, the one it starts from, or an earlier result."""
-    target = Path(folder).resolve()
+    if folder is None:
+        raise InputError("give --output_dir, the folder for the new model")
+    target = Path(str(folder)).resolve()
     if target.is_file():
         raise InputError(f"{folder}: is a file, and a model is a folder")
     if target == SHIPPED_MODEL or (target / "model.pt").exists():

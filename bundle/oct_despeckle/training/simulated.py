@@ -48,7 +48,7 @@ def draw_stack(seed: int, number: int) -> Floats:
     misfit = true_shift - np.round(true_shift + log_uniform(rng, 0.05, 0.7) * fields.sheet(600))
     drift = rng.normal(0, log_uniform(rng, 0.05, 2), (SCANS, 1, 1))
     image = displace(image, curve + jitter + misfit * (np.arange(SCANS) != SCANS // 2)[:, None, None], drift)
-    image += log_uniform(rng, 0.002, 0.02) * fields.solid(1.2 * grid.axial_um, 1.2 * grid.lateral_um)
+    image += log_uniform(rng, 0.005, 0.035) * fields.solid(1.2 * grid.axial_um, 1.2 * grid.lateral_um)
     image *= rng.normal(1, log_uniform(rng, 0.002, 0.04), (SCANS, 1, 1)).astype(np.float32)
     return blur(image, (rng.uniform(0.4, 1.3), rng.uniform(0.4, 1.4))).astype(np.float16)
 
@@ -132,6 +132,9 @@ def arrange_context(rng: np.random.Generator, scans: Floats) -> Floats:
         if rng.random() < 0.08:
             stray = rng.integers(SCANS - 1)
             context[stray] = np.roll(context[stray], rng.integers(-12, 13, 2), axis=(0, 1))
+        elif rng.random() < 0.05:  # another eye's, whose layers lie alike and differ in brightness
+            depth = blur(rng.standard_normal((SCANS - 1, scans.shape[1], 1), np.float32), (log_uniform(rng, 2, 8), 0))
+            context += depth * (rng.uniform(0.1, 0.5) * scans.std() / depth.std())
         if rng.random() < 0.3:
             context[rng.random(SCANS - 1) < 0.4] = np.nan
         arranged[1:] = context
@@ -171,10 +174,12 @@ def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int
 
 
 def clean_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -> Patch:
-    """A patch with fine texture and no speckle, which should come back as it is."""
+    """A patch with no speckle, which should come back as it is. Averaging leaves fine texture, most of all in tissue."""
     reflectivity, span = anatomy_patch(rng, seed, index, size), rng.uniform(100, 250)
-    grain = blur(rng.standard_normal(reflectivity.shape, np.float32), (rng.uniform(0.8, 1.5), rng.uniform(0.9, 1.8)))
-    truth = span * (reflectivity + log_uniform(rng, 0.01, 0.08) * grain)
-    scans, middle = truth.round(), len(truth) // 2
+    grain = blur(rng.standard_normal(reflectivity.shape, np.float32), (rng.uniform(0.7, 1.5), rng.uniform(0.7, 1.8)))
+    strength = log_uniform(rng, 0.01, 0.07) + rng.integers(2) * rng.uniform(0.05, 0.25) * reflectivity**2
+    lesions, footprint = draw_lesions(rng, reflectivity.shape, 0.02)
+    truth = span * (reflectivity + strength * grain + lesions)
+    scans, middle = (truth + rng.uniform(0, 1) * rng.standard_normal(truth.shape, np.float32)).round(), len(truth) // 2
     sigma = max(estimate_noise(scans[middle]) * rng.lognormal(0.1, 0.2), span / 200)
-    return _scaled(arrange_context(rng, scans), truth[middle], np.zeros_like(truth[middle]), sigma, -0.05 * span, span)
+    return _scaled(arrange_context(rng, scans), truth[middle], footprint, sigma, -0.05 * span, span)

@@ -72,7 +72,9 @@ def derive(sources: list[Any], derivation: str) -> Any:
     for file in sources:
         groups = deepcopy(list(file.get("PerFrameFunctionalGroupsSequence", []))) or [_item() for _ in sources[1:2]]
         for number, frame in enumerate(groups, 1):
-            frame.DerivationImageSequence = _derivation(file, **({"ReferencedFrameNumber": number} if groups[1:] else {}))
+            frame.DerivationImageSequence = _derivation(
+                file, **({"ReferencedFrameNumber": number} if groups[1:] else {})
+            )
         frames += groups
     for shared in dataset.get("SharedFunctionalGroupsSequence", []):
         shared.pop("DerivationImageSequence", None)
@@ -112,6 +114,9 @@ def new_object(volume: Volume) -> Any:
             "BurnedInAnnotation": "NO",
             "LossyImageCompression": "00",
             "PresentationLUTShape": "IDENTITY",
+            "ConcatenationFrameOffsetNumber": 0,
+            "InConcatenationNumber": 1,
+            "InConcatenationTotalNumber": 1,
             "DetectorType": "INT",
             "AcquisitionDeviceTypeCodeSequence": _code("392012008", "SCT", "Optical Coherence Tomography Scanner"),
             **dict.fromkeys(("SeriesNumber", "InstanceNumber", "AcquisitionNumber"), 1),

@@ -82,7 +82,10 @@ def _read_e2e(path: Path) -> list[Volume]:
                 scans[series][chunk.slice_id] = _decode(words.reshape(image.height, image.width))
             elif chunk.type == SCAN_METADATA:
                 depth_mm[series] = layout.bscan_metadata.parse_stream(file).scaley
-            elif chunk.type in (SERIES_EYE, EYE) and (eye := file.read(15)[4 if chunk.type == SERIES_EYE else 14]) in b"LR":
+            elif (
+                chunk.type in (SERIES_EYE, EYE)
+                and (eye := file.read(15)[4 if chunk.type == SERIES_EYE else 14]) in b"LR"
+            ):
                 eyes[series] = chr(eye)
     if not scans:
         raise NotBScans("holds no B-scans")

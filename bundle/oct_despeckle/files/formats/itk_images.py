@@ -21,7 +21,6 @@ def _image_io(path: Path) -> str:
     return "NrrdImageIO" if path.suffix.lower() in (".nrrd", ".nhdr") else "MetaImageIO"
 
 
-
 def read(path: Path) -> list[Volume]:
     reader = sitk.ImageFileReader()
     reader.SetImageIO(_image_io(path))

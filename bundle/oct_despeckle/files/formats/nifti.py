@@ -1,4 +1,4 @@
-"""NIfTI-1 and NIfTI-2, through nibabel. Stored values are despeckled as they are, so the header's scaling still holds."""
+"""NIfTI-1 and NIfTI-2, through nibabel. Stored values are despeckled, so the header's scaling still holds."""
 
 import re
 from pathlib import Path

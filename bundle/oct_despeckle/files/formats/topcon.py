@@ -30,7 +30,9 @@ def read(path: Path) -> list[Volume]:
             header = layout.oct_header.parse_stream(file)
             shape = (header.number_slices, header.height, header.width)
             check_size(shape)
-            scans = reader.read_oct_data_chunk()[0] if is_fda else np.fromfile(file, "<u2", np.prod(shape)).reshape(shape)
+            scans = (
+                reader.read_oct_data_chunk()[0] if is_fda else np.fromfile(file, "<u2", np.prod(shape)).reshape(shape)
+            )
     elif is_fda and b"@IMG_MOT_COMP_03" in reader.chunk_dict:
         scans, header = reader.read_oct_data_chunk()
     else:
@@ -41,4 +43,6 @@ def read(path: Path) -> list[Volume]:
     array = np.asarray(scans)
     array = array[0] if len(array) == 1 else array
     spacing = tuple(step or None for step in (apart, down, across))[-array.ndim :]
-    return [Volume(array, axes="sdw"[-array.ndim :], spacing=spacing, laterality={0: "R", 1: "L", None: ""}.get(eye, ""))]
+    return [
+        Volume(array, axes="sdw"[-array.ndim :], spacing=spacing, laterality={0: "R", 1: "L", None: ""}.get(eye, ""))
+    ]

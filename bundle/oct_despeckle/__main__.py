@@ -1,0 +1,7 @@
+"""`python -m oct_despeckle`, which `torchrun -m` needs."""
+
+import sys
+
+from oct_despeckle.cli import main
+
+sys.exit(main())

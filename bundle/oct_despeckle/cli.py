@@ -1,0 +1,128 @@
+"""The `oct-despeckle` command's arguments. Each command's module, and torch with it, loads only once they are sound."""
+
+import argparse
+import logging
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from oct_despeckle import __version__
+from oct_despeckle.errors import InputError, one_line
+
+AXES = "one letter for each of the file's axes: s scans, d depth, w width, r repeats (default: found for you)"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def step(text: str) -> int | str:
+    if text.lower() == "auto":
+        return "auto"
+    if not (text.isdecimal() and int(text) <= 100):
+        raise argparse.ArgumentTypeError(f"must be auto or a whole number from 0 to 100, not {text!r}")
+    return int(text)
+
+
+def _add_files(command: argparse.ArgumentParser) -> None:
+    command.add_argument("dataset_dir", metavar="INPUT", type=Path, help="a file, a folder of B-scans, or a tree")
+    command.add_argument("output_dir", metavar="OUTPUT", type=Path, help="a file, or a folder that will mirror INPUT")
+    command.add_argument("--format", help="convert a folder's outputs, such as nii.gz, tif, png or dcm")
+    command.add_argument("--axes", help=AXES)
+    command.add_argument("--repeats", choices=("each", "combine"), help="what to do with repeated acquisitions")
+    command.add_argument("--overwrite", action="store_true", help="replace files that are not earlier outputs")
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--model", dest="model_dir", metavar="MODEL", type=Path, help="default: the shipped model")
+    command.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def build_parser() -> Parser:
+    """An option that is not given is left out, so that its default lives in one place: the config or the function."""
+    parser = Parser(prog="oct-despeckle", description="Remove speckle from retinal OCT. For research, not diagnosis.")
+    parser.allow_abbrev = False
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=text, description=text, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        )
+
+    command = add("denoise", "despeckle a scan, a volume or a whole tree of them")
+    _add_files(command)
+    _add_model(command)
+    command.add_argument(
+        "--t", type=step, metavar="auto|0..100", help="0 changes nothing, more is smoother (default: auto)"
+    )
+    command.add_argument("--sampler", choices=("ddim", "ddpm"), help="default: ddim")
+    command.add_argument("--steps", type=int, help="network passes, for ddim (default: 1)")
+    command.add_argument("--eta", type=float, help="randomness from 0 to 1, for ddim (default: 0)")
+    command.add_argument("--no-context", dest="context", action="store_false", help="do not use neighbouring scans")
+    command.add_argument("--seed", type=int, help="for the samplers that draw noise (default: 0)")
+    command.add_argument("--batch-size", type=int, help="scans in a network pass (default: to suit the device)")
+    command.add_argument("--precision", choices=("auto", "float32", "bfloat16", "float16"), help="default: auto")
+
+    command = add("fuse", "average each scan with its registered neighbours, without a network")
+    _add_files(command)
+    command.add_argument("--radius", type=int, help="scans on each side (default: 3)")
+    command.add_argument("--weights", choices=("patch", "joint", "mean"), help="joint is the paper's (default: patch)")
+
+    command = add("train", "adapt the model to your device, from raw volumes alone")
+    command.add_argument("dataset_dir", metavar="DATA", type=Path, help="a volume or a tree of them")
+    command.add_argument("output_dir", metavar="MODEL", type=Path, help="the folder for the new model")
+    command.add_argument("--minutes", type=float, help="default: 10, and no limit for the paper's recipe")
+    command.add_argument("--steps", type=int, help="stop after so many steps, for a repeatable result")
+    command.add_argument("--recipe", choices=("adapt", "scratch", "paper"), help="default: adapt")
+    command.add_argument("--axes", help=AXES)
+    command.add_argument("--seed", type=int, help="default: 0")
+    command.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+    command = add("inspect", "list the volumes in a tree: shape, spacing, axes, noise and unreadable files")
+    command.add_argument("source", metavar="INPUT", type=Path)
+    command.add_argument("--axes", help=AXES)
+
+    command = add("preview", "draw one scan at several t, above what each removed")
+    command.add_argument("source", metavar="INPUT", type=Path, help="one volume or scan")
+    command.add_argument("picture", metavar="PICTURE", type=Path, help="a .png file")
+    command.add_argument("--t", dest="ts", type=step, nargs="+", metavar="T", help="default: around the automatic one")
+    command.add_argument("--scan", type=int, help="which scan, from 1 (default: the middle one)")
+    command.add_argument("--axes", help=AXES)
+    command.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier preview")
+    _add_model(command)
+
+    command = add("simulate", "make a speckled retinal volume and its truth")
+    command.add_argument("folder", metavar="OUTPUT", type=Path, help="the folder for noisy.nii.gz and truth.nii.gz")
+    command.add_argument("--shape", type=int, nargs=3, metavar=("SCANS", "ROWS", "COLUMNS"), help="default: 32 384 512")
+    command.add_argument("--region", choices=("fovea", "nerve_head"), help="default: fovea")
+    command.add_argument("--diseases", nargs="+", metavar="NAME", help="drusen cysts detachment foci gaps atrophy")
+    command.add_argument("--snr-db", type=float, help="from the noise floor to the RPE (default: 26)")
+    command.add_argument("--looks", type=int, help="averaged acquisitions (default: 1)")
+    command.add_argument("--spacing-um", type=float, help="between scans; 0 gives repeats (default: 12)")
+    command.add_argument("--motion-px", type=float, help="eye motion from scan to scan (default: 1.5)")
+    command.add_argument("--seed", type=int, help="default: 0")
+    command.add_argument("--format", help="default: nii.gz; png gives folders of B-scans")
+    command.add_argument("--overwrite", action="store_true", help="replace files of the same names")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = vars(build_parser().parse_args(arguments))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("oct_despeckle").setLevel(logging.INFO)
+    try:
+        source = options.get("dataset_dir") or options.get("source")
+        if source and not source.expanduser().exists():  # worth knowing before seconds of imports
+            raise InputError(f"{source}: no such file or folder")
+        import_module(f"oct_despeckle.commands.{options.pop('command')}").run(**options)
+    except (InputError, OSError, MemoryError) as error:
+        name = getattr(error, "filename", None)
+        print(f"oct-despeckle: error: {f'{name}: ' if name else ''}{one_line(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("oct-despeckle: interrupted; the same command resumes", file=sys.stderr)
+        return 130
+    return 0

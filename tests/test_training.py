@@ -1,0 +1,146 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from ignite.engine import Events
+
+from helpers import load, psnr, python, save_folder, save_nifti
+from oct_despeckle import InputError, denoise, workflows
+from oct_despeckle.diffusion.model import load_model
+from oct_despeckle.locations import SHIPPED_MODEL
+from oct_despeckle.simulation.volumes import simulate
+from oct_despeckle.training import simulated
+
+QUICK = {
+    "minutes": None,
+    "batch_size": 2,
+    "patch_size": 48,
+    "radius": 1,
+    "device": "cpu",
+    "validate::dataset::pairs": 6,
+}
+
+
+@pytest.fixture(autouse=True)
+def small_pool(monkeypatch):
+    monkeypatch.setattr(simulated, "POOL", 4)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return save_folder(tmp_path_factory.mktemp("data"), simulate((10, 128, 96), seed=3).noisy)
+
+
+def weights(folder):
+    return torch.load(folder / "model.pt", weights_only=True)
+
+
+def same(a, b):
+    return all(torch.equal(a[name], b[name]) for name in a)
+
+
+def test_the_bundle_trains_and_its_inference_uses_that_model(data, tmp_path, cli):
+    run = ("-m", "monai.bundle", "run")
+    places = ("--dataset_dir", data, "--output_dir")
+    configs = "['configs/train.json','configs/scratch.json']"
+    settings = ("--steps", 3, "--batch_size", 2, "--radius", 1, "--device", "cpu")
+    trained = python(*run, "training", "--config_file", configs, *places, tmp_path / "m", *settings, ranks=2)
+    assert trained.returncode == 0, trained.stderr
+    assert sorted(path.name for path in (tmp_path / "m").iterdir()) == ["model.json", "model.pt"]
+    model = ("--model_dir", tmp_path / "m")
+    used = python(*run, "inference", "--config_file", "configs/inference.json", *places, tmp_path / "out", *model)
+    assert used.returncode == 0, used.stderr
+    assert f"Model {tmp_path / 'm'}" in used.stderr
+    cli("denoise", data, tmp_path / "cli", "--model", tmp_path / "m")
+    assert np.array_equal(load(tmp_path / "out"), load(tmp_path / "cli"))
+    assert np.array_equal(load(tmp_path / "out"), denoise(load(data), model=tmp_path / "m"))
+    assert not np.array_equal(load(tmp_path / "out"), denoise(load(data)))
+
+
+def test_training_from_scratch_learns(data, eye, tmp_path):
+    for steps in (1, 120):
+        workflows.run(["train", "scratch"], dataset_dir=data, output_dir=tmp_path / str(steps), steps=steps, **QUICK)
+    untrained, trained = (psnr(denoise(eye.noisy, model=tmp_path / name), eye.truth) for name in ("1", "120"))
+    assert trained > untrained + 1
+
+
+def test_adaptation_that_does_harm_is_not_kept(data, tmp_path, caplog):
+    with caplog.at_level(logging.INFO):
+        workflows.run(["train"], dataset_dir=data, output_dir=tmp_path / "m", steps=8, learning_rate=0.5, **QUICK)
+    assert "did not help" in caplog.text
+    assert same(weights(tmp_path / "m"), weights(SHIPPED_MODEL))
+
+
+def test_held_out_scans_lie_apart_from_the_training_ones(data, tmp_path):
+    (fused,) = workflows.build(["train"], ["fused"], dataset_dir=data, output_dir=tmp_path / "m", radius=2)
+    assert min(fused.held_out[0].usable) - max(fused.training[0].usable) > 4
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, caplog):
+    settings = {"dataset_dir": data, "steps": 9, "epoch_steps": 3, "cache_dir": tmp_path / "cache", **QUICK}
+    workflows.run(["train", "scratch"], output_dir=tmp_path / "whole", **settings)
+    cached = {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()}
+
+    def power_cut():
+        raise KeyboardInterrupt
+
+    _, trainer = workflows.build(
+        ["train", "scratch"], ["initialize::1", "train::trainer"], output_dir=tmp_path / "cut", **settings
+    )
+    trainer.add_event_handler(Events.ITERATION_STARTED(once=5), power_cut)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.run()
+    assert not (tmp_path / "cut").exists()
+    with caplog.at_level(logging.INFO):
+        workflows.run(["train", "scratch"], output_dir=tmp_path / "cut", **settings)
+    assert "Resuming at step 3" in caplog.text
+    assert same(weights(tmp_path / "whole"), weights(tmp_path / "cut"))
+    assert cached == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()}
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(data, tmp_path):
+    with pytest.raises(InputError, match="not finite"):
+        workflows.run(
+            ["train", "scratch"], dataset_dir=data, output_dir=tmp_path / "m", steps=9, learning_rate=1e12, **QUICK
+        )
+    assert not (tmp_path / "m").exists()
+
+
+def test_the_papers_recipe_has_the_papers_settings_and_runs(data, tmp_path):
+    settings = {"dataset_dir": data, "output_dir": tmp_path / "m", "device": "cpu"}
+    trainer, dataset = workflows.build(["train", "paper"], ["train::trainer", "train::dataset"], **settings)
+    assert sum(weight.numel() for weight in trainer.network.parameters()) == pytest.approx(2.16e6, rel=0.01)
+    assert (type(trainer.optimizer), trainer.state.max_epochs, trainer.state.epoch_length) == (torch.optim.Adam, 500, 5)
+    assert dataset[0]["label"].shape == (1, 512, 512)
+
+    trainer, optimizer = workflows.build(
+        ["train", "paper"],
+        ["train::trainer", "optimizer"],
+        **settings,
+        pad_to=0,
+        epochs=6,
+        epoch_steps=1,
+        val_interval=9,
+    )
+    trainer.run()
+    assert optimizer.param_groups[0]["lr"] == 5e-5
+    assert load_model(tmp_path / "m").scheduler.prediction_type == "epsilon"
+    scan = load(data)[0].astype(np.float32)
+    assert 0 < np.abs(denoise(scan, model=tmp_path / "m", t=40) - scan).mean() < 10
+
+
+def test_pretraining_needs_no_data_and_declares_the_shipped_network(tmp_path):
+    workflows.run(["train", "pretrain"], output_dir=tmp_path / "m", steps=2, **QUICK)
+    assert json.loads((tmp_path / "m/model.json").read_text()) == json.loads((SHIPPED_MODEL / "model.json").read_text())
+
+
+def test_models_are_never_overwritten_and_useless_data_is_explained(data, tmp_path, refusal, eye):
+    assert "already holds a model" in refusal("train", data, SHIPPED_MODEL)
+    assert "already holds a model" in refusal("train", data, shutil.copytree(SHIPPED_MODEL, tmp_path / "old"))
+    assert "minutes must be" in refusal("train", data, tmp_path / "m", "--minutes", 0)
+    copies = save_nifti(tmp_path / "copies.nii", eye.noisy[[0] * 4])
+    assert "no scans have usable neighbours" in refusal("train", copies, tmp_path / "m")
+    assert not (tmp_path / "m").exists()
