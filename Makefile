@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test
+.PHONY: install demo test test-package test-deploy
 
 install: .venv/installed
 
@@ -25,3 +25,20 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+# The archive and the wheel, in an environment that holds only what the bundle's metadata lists.
+.venv-zoo/installed: configs/metadata.json scripts/zoo_requirements.py
+	$(PYTHON) -m venv --clear .venv-zoo
+	.venv-zoo/bin/pip install --quiet $$($(PYTHON) scripts/zoo_requirements.py configs/metadata.json)
+	touch $@
+
+test-package: .venv/installed-dev .venv-zoo/installed
+	$(BIN)/pytest tests/shipping/test_archive_and_wheel.py
+
+.venv-deploy/installed: requirements.txt pyproject.toml scripts/deploy/requirements.txt
+	$(PYTHON) -m venv .venv-deploy
+	.venv-deploy/bin/pip install --quiet -r requirements.txt -r scripts/deploy/requirements.txt -e .
+	touch $@
+
+test-deploy: .venv/installed-dev .venv-deploy/installed
+	$(BIN)/pytest tests/shipping/test_deploy.py

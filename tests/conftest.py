@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -26,6 +27,12 @@ def real_data():
     if not (folder / "topcon").is_dir():
         pytest.skip("real scans are not redistributable; set OCT_DESPECKLE_DATA to a folder that has them")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def own_log_handlers(monkeypatch):
+    """MONAI's workflows attach the root logger to a test's captured stream, which is closed afterwards."""
+    monkeypatch.setattr(logging.root, "handlers", logging.root.handlers.copy())
 
 
 @pytest.fixture

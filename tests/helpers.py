@@ -3,10 +3,14 @@ import sys
 
 import nibabel
 import numpy as np
+import pydicom
 from PIL import Image
+from pydicom.uid import generate_uid
 
 from oct_despeckle.cohort.discovery import discover
 from oct_despeckle.files.reading import read_volumes
+from oct_despeckle.files.volume import Volume
+from oct_despeckle.files.writing import write_volume
 from oct_despeckle.locations import BUNDLE_ROOT
 
 
@@ -43,3 +47,20 @@ def python(*arguments, ranks=1, **options):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     command = [sys.executable, *(launcher if ranks > 1 else []), *map(str, arguments)]
     return subprocess.run(command, cwd=BUNDLE_ROOT, capture_output=True, text=True, **options)
+
+
+def save_dicom(path, scans, series=None, number=1, compression=None):
+    """An original, 8-bit or 12-bit Ophthalmic Tomography object."""
+    axes = "sdw"[-scans.ndim :]
+    write_volume([path], Volume(scans, axes, spacing=(0.05, 0.004, 0.012)[-len(axes) :], laterality="L"))
+    dataset, bits = pydicom.dcmread(path), min(12, 8 * scans.itemsize)
+    dataset.update({"PatientName": "Test^Ünïcode", "PatientID": "007", "SpecificCharacterSet": "ISO_IR 192"})
+    dataset.update(
+        {"ImageType": ["ORIGINAL", "PRIMARY"], "AcquisitionDuration": 2.0, "BitsStored": bits, "HighBit": bits - 1}
+    )
+    dataset.update({"SOPInstanceUID": generate_uid(), "SeriesInstanceUID": series or generate_uid()})
+    dataset.InstanceNumber = number
+    if compression:
+        dataset.compress(compression)
+    dataset.save_as(path, enforce_file_format=True)
+    return path

@@ -117,3 +117,11 @@ def test_unusable_models_are_refused_by_name(small, tmp_path, refusal, damage, c
     source = save_nifti(tmp_path / "a.nii", small)
     assert cause in refusal("denoise", source, tmp_path / "out.nii", "--model", tmp_path / "model")
     assert not (tmp_path / "out.nii").exists()
+
+
+def test_the_bundle_ends_on_bad_input_with_one_line_too(tmp_path):
+    places = ("--dataset_dir", tmp_path, "--output_dir", tmp_path / "out")
+    result = python("-m", "monai.bundle", "run", "--config_file", "configs/inference.json", *places)
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-1] == f"oct-despeckle: error: {tmp_path}: no scans in this folder"

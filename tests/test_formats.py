@@ -151,7 +151,7 @@ def test_a_conversion_that_would_lose_data_is_refused(small, tmp_path, refusal, 
     assert visible_files(tmp_path) == ["a.nii"]
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_all_six_axis_orders_give_the_same_result(tmp_path, cli, order):
     scans = simulate((40, 64, 48), seed=4).noisy
     nibabel.save(nibabel.Nifti1Image(scans.transpose(order), np.eye(4)), tmp_path / "in.nii")

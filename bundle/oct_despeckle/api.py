@@ -86,17 +86,25 @@ def denoise(
 
 
 def self_fuse(
-    array: ArrayLike, *, radius: int = 3, weights: str = "patch", progress: Callable[[int], object] | None = None
+    array: ArrayLike,
+    *,
+    radius: int = 3,
+    weights: str = "patch",
+    registration: str = "demons",
+    progress: Callable[[int], object] | None = None,
 ) -> Array:
     """Average each scan of (scans, rows, columns) with its registered neighbours, where they resemble it.
 
     Args:
         array: any integer or float dtype and any grey scale. A single B-scan has no neighbours and is copied.
         radius: how many scans on each side take part.
-        weights: "patch" keeps what only one scan shows; "joint" is the paper's joint label fusion.
+        weights: "patch" keeps what only one scan shows; "joint" is the paper's joint label fusion; "mean" is plain.
+        registration: ITK's "demons", or the paper's "greedy", which needs the extra of that name.
         progress: called with the number of scans just finished.
 
     Returns:
         An array of the input's shape, dtype and grey scale.
     """
-    return fuse_volume(_as_volume(array), radius=radius, weights=weights, progress=progress).reshape(np.shape(array))
+    return fuse_volume(
+        _as_volume(array), radius=radius, weights=weights, registration=registration, progress=progress
+    ).reshape(np.shape(array))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from oct_despeckle import __version__
-from oct_despeckle.errors import InputError, one_line
+from oct_despeckle.errors import EXPECTED, InputError, print_error
 
 AXES = "one letter for each of the file's axes: s scans, d depth, w width, r repeats (default: found for you)"
 
@@ -70,6 +70,7 @@ def build_parser() -> Parser:
     _add_files(command)
     command.add_argument("--radius", type=int, help="scans on each side (default: 3)")
     command.add_argument("--weights", choices=("patch", "joint", "mean"), help="joint is the paper's (default: patch)")
+    command.add_argument("--registration", choices=("demons", "greedy"), help="default: demons")
 
     command = add("train", "adapt the model to your device, from raw volumes alone")
     command.add_argument("dataset_dir", metavar="DATA", type=Path, help="a volume or a tree of them")
@@ -106,6 +107,11 @@ def build_parser() -> Parser:
     command.add_argument("--seed", type=int, help="default: 0")
     command.add_argument("--format", help="default: nii.gz; png gives folders of B-scans")
     command.add_argument("--overwrite", action="store_true", help="replace files of the same names")
+
+    command = add("export", "write a model as a bundle archive (.zip), ONNX (.onnx) or TorchScript (.ts)")
+    command.add_argument("path", metavar="OUTPUT", type=Path, help="its extension picks the kind")
+    command.add_argument("--model", dest="model_dir", metavar="MODEL", type=Path, help="default: the shipped model")
+    command.add_argument("--overwrite", action="store_true", help="replace a file of that name")
     return parser
 
 
@@ -118,9 +124,8 @@ def main(arguments: list[str] | None = None) -> int:
         if source and not source.expanduser().exists():  # worth knowing before seconds of imports
             raise InputError(f"{source}: no such file or folder")
         import_module(f"oct_despeckle.commands.{options.pop('command')}").run(**options)
-    except (InputError, OSError, MemoryError) as error:
-        name = getattr(error, "filename", None)
-        print(f"oct-despeckle: error: {f'{name}: ' if name else ''}{one_line(error)}", file=sys.stderr)
+    except EXPECTED as error:
+        print_error(error)
         return 1
     except KeyboardInterrupt:
         print("oct-despeckle: interrupted; the same command resumes", file=sys.stderr)

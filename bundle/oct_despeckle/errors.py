@@ -1,10 +1,16 @@
 """The one error that users see."""
 
+import sys
 from numbers import Integral, Real
+from types import TracebackType
 
 
 class InputError(ValueError):
     """A file, folder or setting that cannot be used. The message is one line, and names it and the cause."""
+
+
+#: What can go wrong without a bug.
+EXPECTED = (InputError, OSError, MemoryError)
 
 
 def one_line(error: BaseException) -> str:
@@ -17,10 +23,28 @@ def root_cause(error: BaseException) -> BaseException:
     """MONAI wraps what a component or transform raises; this finds our error, or the system's, inside."""
     cause: BaseException | None = error
     while cause is not None:
-        if isinstance(cause, InputError | OSError | MemoryError):
+        if isinstance(cause, EXPECTED):
             return cause
         cause = cause.__cause__
     return error
+
+
+def print_error(error: BaseException) -> None:
+    name = getattr(error, "filename", None)
+    print(f"oct-despeckle: error: {f'{name}: ' if name else ''}{one_line(error)}", file=sys.stderr)
+
+
+def report_plainly() -> None:
+    """Under `python -m monai.bundle`, end on bad input with one line, as the command does, and no traceback."""
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if isinstance(cause := root_cause(error), EXPECTED):
+            print_error(cause)
+        else:
+            sys.__excepthook__(kind, error, traceback)
+
+    if getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle":
+        sys.excepthook = hook
 
 
 def check_number(name: str, value: object, low: float, high: float, *, also: str = "") -> None:

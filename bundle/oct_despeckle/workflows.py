@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
@@ -28,7 +27,7 @@ def parse(names: Sequence[str], **overrides: Any) -> ConfigParser:
     """
     parser = ConfigParser()
     parser.read_config([CONFIGS / f"{name}.json" for name in names])
-    for key, value in {"bundle_root": Path(BUNDLE_ROOT), **overrides}.items():
+    for key, value in {"bundle_root": BUNDLE_ROOT, **overrides}.items():
         if key not in parser:
             raise InputError(f"there is no setting called {key}")
         if isinstance(value, str) and value.startswith(("$", "@", "%")):
@@ -46,5 +45,6 @@ def build(names: Sequence[str], ids: Sequence[str], **overrides: Any) -> list[An
 
 def run(names: Sequence[str], **overrides: Any) -> None:
     """What `python -m monai.bundle run` does, less its messages and its first step, which finds this package."""
-    steps = [f"initialize::{step}" for step in range(1, len(parse(names)["initialize"]))]
-    build(names, [*steps, "run", "finalize"], **overrides)
+    config = parse(names)
+    stages = ("initialize", config["run"].removeprefix("@"), "finalize")
+    build(names, [f"{stage}::{step}" for stage in stages for step in range(len(config[stage]))][1:], **overrides)

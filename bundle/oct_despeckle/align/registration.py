@@ -96,7 +96,26 @@ def demons(fixed: Floats, moving: Floats) -> Floats:
     return np.moveaxis(itk.array_from_image(registration.GetOutput())[..., ::-1], -1, 0)  # ITK's order is (x, y)
 
 
-def register(target: RegisteredScan, neighbours: dict[int, RegisteredScan]) -> dict[int, Warp]:
+def _by_demons(target: RegisteredScan, moving: Floats) -> Floats:
+    pixel = np.divide(target.pixels.shape, target.small.shape, dtype=np.float32)[:, None, None]
+    return demons(target.small, shrink(moving)) * pixel
+
+
+def greedy(target: RegisteredScan, moving: Floats) -> Floats:
+    """The paper's program, at full size and with its authors' settings. It is many times slower, and fits the noise."""
+    from picsl_greedy import Greedy2D
+    from SimpleITK import GetArrayFromImage, GetImageFromArray
+
+    program = Greedy2D()
+    images = {"fixed": GetImageFromArray(target.pixels), "moving": GetImageFromArray(moving)}
+    program.execute("-i fixed moving -n 100x50x10 -m NCC 4x4 -V 0 -o warp", **images, warp=None)
+    return np.moveaxis(GetArrayFromImage(program["warp"])[..., ::-1], -1, 0).astype(np.float32)
+
+
+METHODS = {"demons": _by_demons, "greedy": greedy}
+
+
+def register(target: RegisteredScan, neighbours: dict[int, RegisteredScan], method: str = "demons") -> dict[int, Warp]:
     """The warps of those neighbours that match the target and bring noise of their own.
 
     A shift in depth takes out jumps and tilt, which are beyond the reach of demons.
@@ -114,6 +133,5 @@ def register(target: RegisteredScan, neighbours: dict[int, RegisteredScan]) -> d
         if any(shares_noise(signature, other) for other in seen):
             continue
         seen.append(signature)
-        pixel = np.divide(target.pixels.shape, target.small.shape, dtype=np.float32)[:, None, None]
-        warps[index] = Warp(demons(target.small, shrink(shifted)) * pixel, shifts.astype(np.float32))
+        warps[index] = Warp(METHODS[method](target, shifted), shifts.astype(np.float32))
     return warps

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from monai.transforms import Transform
 
 from oct_despeckle.align.fusion import WEIGHTS, fuse
-from oct_despeckle.align.registration import RegisteredScan, Warp, register
+from oct_despeckle.align.registration import METHODS, RegisteredScan, Warp, register
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.errors import InputError, check_number
 from oct_despeckle.intensity.scale import fit_scale
@@ -17,9 +18,13 @@ from oct_despeckle.intensity.scale import fit_scale
 class RegisterNeighboursd(Transform):
     """Adds "warps": for each scan, the warps of its usable neighbours within `radius`. End scans have fewer."""
 
-    def __init__(self, *, radius: int = 3) -> None:
+    def __init__(self, *, radius: int = 3, method: str = "demons") -> None:
         check_number("radius", radius, 1, 50)
-        self.radius = radius
+        if method not in METHODS:
+            raise InputError(f"registration must be one of {', '.join(METHODS)}, not {method!r}")
+        if method == "greedy" and not find_spec("picsl_greedy"):
+            raise InputError("registration with greedy needs the `greedy` extra")
+        self.radius, self.method = radius, method
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scan = self.window(lambda index: data["image"][index])
@@ -31,7 +36,7 @@ class RegisterNeighboursd(Transform):
 
     def around(self, scan: Callable[[int], RegisteredScan], index: int, count: int) -> dict[int, Warp]:
         nearest_first = (index + side * distance for distance in range(1, self.radius + 1) for side in (-1, 1))
-        return register(scan(index), {other: scan(other) for other in nearest_first if 0 <= other < count})
+        return register(scan(index), {other: scan(other) for other in nearest_first if 0 <= other < count}, self.method)
 
 
 class SelfFused(Transform):
@@ -51,13 +56,15 @@ class SelfFused(Transform):
         return fuse(atlases, self.weights, include_target=self.include_target)
 
 
-def fuse_volume(volume: Array, *, radius: int, weights: str, progress: Callable[[int], object] | None = None) -> Array:
+def fuse_volume(
+    volume: Array, *, radius: int, weights: str, registration: str, progress: Callable[[int], object] | None = None
+) -> Array:
     """Both transforms, one scan at a time, on any dtype and grey scale."""
-    registration, fusion = RegisterNeighboursd(radius=radius), SelfFused(weights=weights)
+    aligner, fusion = RegisterNeighboursd(radius=radius, method=registration), SelfFused(weights=weights)
     scale, result = fit_scale(volume), np.empty_like(volume, subok=False)
-    scan = registration.window(lambda index: scale.to_unit(volume[index]))
+    scan = aligner.window(lambda index: scale.to_unit(volume[index]))
     for index in range(len(volume)):
-        warps = registration.around(scan, index, len(volume))
+        warps = aligner.around(scan, index, len(volume))
         fused = fusion.one(lambda other: scan(other).pixels, index, warps)
         result[index] = scale.restore(fused, volume[index]) if warps else volume[index]
         if progress:

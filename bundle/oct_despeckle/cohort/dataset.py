@@ -24,7 +24,7 @@ class CohortDataset(Dataset[Item]):
 
     def __getitem__(self, index: int) -> Item:
         job = self.data[index]
-        item = {"job": job, "ledger": self.ledger, "source": job.source, "in_tree": len(self.ledger.jobs) > 1}
+        item: Item = {"job": job, "ledger": self.ledger, "source": job.source, "in_tree": len(self.ledger.jobs) > 1}
         try:
             if not job.source.problem and (record := self.ledger.finished(job)):
                 return {"outcome": Outcome(job.number, "done", "", record["series"], record["outputs"], resumed=True)}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
+from monai.networks.nets import DiffusionModelUNet
 from tqdm import tqdm
 
 from oct_despeckle.cohort.dataset import Item
@@ -15,6 +16,7 @@ from oct_despeckle.cohort.journal import Journal
 from oct_despeckle.cohort.ledger import Ledger
 from oct_despeckle.cohort.outcome import Outcome
 from oct_despeckle.cohort.quality import measure, thumbnails
+from oct_despeckle.errors import InputError
 from oct_despeckle.files.volume import Volume
 from oct_despeckle.inference.inferer import DespeckleInferer
 
@@ -25,6 +27,7 @@ class CohortEvaluator(SupervisedEvaluator):
     """`postprocessing` runs on a second thread, one job behind. Other arguments are `SupervisedEvaluator`'s."""
 
     inferer: DespeckleInferer
+    network: DiffusionModelUNet
 
     def __init__(self, *, ledger: Ledger, postprocessing: Callable[[Item], Item], banner: str, **kwargs: Any) -> None:
         super().__init__(decollate=False, **kwargs)
@@ -33,6 +36,8 @@ class CohortEvaluator(SupervisedEvaluator):
         self.add_event_handler(Events.ITERATION_COMPLETED, lambda: setattr(self.state, "batch", None))
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        if not self.ledger.jobs:
+            raise InputError("give both --dataset_dir and --output_dir")
         self.journal = Journal(self.ledger)
         log.info("%s", self.banner)
         with ThreadPoolExecutor(1) as self.writer:

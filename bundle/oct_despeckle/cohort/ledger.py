@@ -45,12 +45,11 @@ class Ledger:
         format: str | None = None,
         overwrite: bool = False,
     ) -> None:
-        if source is None or destination is None:
-            raise InputError("give both --dataset_dir and --output_dir")
         self.source, self.destination = (Path(str(path)).expanduser() for path in (source, destination))
         self.overwrite = overwrite is True
         self.run = {"version": __version__, "model_sha256": model_sha256, "settings": json.loads(json.dumps(settings))}
-        self.jobs = plan(self.source, self.destination, format)
+        # The zoo's checks build the workflow without any data.
+        self.jobs = [] if source is None or destination is None else plan(self.source, self.destination, format)
 
     @cached_property
     def _inputs(self) -> set[tuple[int, int]]:

@@ -65,7 +65,7 @@ def load_model(folder: str | Path, device: str | torch.device = "cpu") -> Model:
 
 
 def _build(fragment: dict[str, Any], scheduler: DDPMScheduler | None = None) -> Any:
-    settings = {key: scheduler if value == "@scheduler" else value for key, value in fragment.items()}
+    settings: dict[str, Any] = {key: scheduler if value == "@scheduler" else value for key, value in fragment.items()}
     return CLASSES[settings.pop("_target_")](**settings)
 
 

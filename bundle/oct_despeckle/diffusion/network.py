@@ -1,6 +1,7 @@
 """The compact network: a half-resolution `DiffusionModelUNet` that predicts x₀ and sees only its surroundings."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -61,9 +62,10 @@ class CompactUNet(DiffusionModelUNet):
         self.sigmas: Tensor
         self.register_buffer("sigmas", noise_levels(scheduler)[1:], persistent=False)
         self.middle_block.attention = nn.Identity()
-        for block in self.up_blocks[:-1]:
+        up_blocks: list[Any] = list(self.up_blocks)
+        for block in up_blocks[:-1]:
             block.upsampler.postconv = nn.Identity()  # the residual block after it convolves anyway
-        for block in self.up_blocks[-2:]:
+        for block in up_blocks[-2:]:
             for resnet in block.resnets:
                 resnet.conv1 = nn.Conv2d(resnet.channels, resnet.out_channels, 1)
         for module in list(self.modules()):
@@ -74,8 +76,10 @@ class CompactUNet(DiffusionModelUNet):
                     setattr(module, name, nn.ReLU())
         nn.init.normal_(self.class_embedding.weight, std=0.3)
 
-    def forward(self, x: Tensor, timesteps: Tensor) -> Tensor:  # type: ignore[override]
-        """`timesteps` are scheduler indices, t - 1."""
+    def forward(self, x: Tensor, timesteps: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        """`timesteps` are scheduler indices, t - 1. The zoo's checks pass none, and get that of raw speckle."""
+        if timesteps is None:
+            timesteps = torch.full((len(x),), 45, device=x.device)
         sigma = self.sigmas[timesteps].view(-1, 1, 1, 1)
         y = x[:, :1] * (1 + sigma**2).sqrt()
         level = smooth(y)

@@ -1,9 +1,7 @@
 """The quickest way to run a network on this machine."""
 
-import io
 import sys
 import threading
-import warnings
 from functools import lru_cache
 from types import ModuleType
 
@@ -12,6 +10,7 @@ from torch import Tensor, nn
 
 from oct_despeckle.diffusion.denoiser import Network
 from oct_despeckle.diffusion.network import CompactUNet
+from oct_despeckle.diffusion.tracing import to_onnx
 from oct_despeckle.errors import InputError
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -58,26 +57,9 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
-def to_onnx(network: nn.Module, channels: int) -> bytes:
-    """The network as ONNX, with free batch and image size."""
-    buffer, free = io.BytesIO(), {0: "batch", 2: "rows", 3: "columns"}
-    with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad():
-        warnings.simplefilter("ignore")  # the tracing exporter is deprecated, and many times quicker than its heir
-        torch.onnx.export(
-            network,
-            (torch.zeros(1, channels, 32, 32), torch.zeros(1, dtype=torch.long)),
-            buffer,  # type: ignore[arg-type]
-            dynamo=False,
-            input_names=["image", "timesteps"],
-            output_names=["pred"],
-            dynamic_axes={"image": free, "timesteps": {0: "batch"}, "pred": free},
-        )
-    return buffer.getvalue()
-
-
 @lru_cache(maxsize=2)
 def compile_openvino(network: CompactUNet, threads: int) -> Network:
-    core, graph = import_openvino().Core(), to_onnx(network, 1 + network.neighbours)
+    core, graph = import_openvino().Core(), to_onnx(network, 1 + network.neighbours, ("image", "timesteps"))
     lock = threading.Lock()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
 

@@ -96,8 +96,9 @@ class DespeckleInferer(Inferer):
         names = ("t", "sampler", "steps", "eta", "context", "seed", "pad_to", "precision")
         return {name: getattr(self, name) for name in names}
 
-    def __call__(self, inputs: Array, network: DiffusionModelUNet) -> Array:  # type: ignore[override]
-        return self.despeckle(inputs, network).scans
+    def __call__(self, inputs: Tensor, network: DiffusionModelUNet) -> Tensor:  # type: ignore[override]
+        """MONAI's contract, which Deploy uses: a batch of volumes, (batch, scans, rows, columns)."""
+        return torch.from_numpy(np.stack([self.despeckle(volume, network).scans for volume in inputs.cpu().numpy()]))
 
     def noise_step(self, volume: Array, scale: Scale) -> int:
         """The t that matches the volume's noise."""

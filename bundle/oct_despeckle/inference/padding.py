@@ -6,13 +6,17 @@ from monai.networks.nets import DiffusionModelUNet
 from oct_despeckle.arrays import Floats
 
 
+def stride_and_reach(network: DiffusionModelUNet, minimum: int) -> tuple[int, int]:
+    """What a side must divide by, and the most padding that the network has use for."""
+    return getattr(network, "stride", 2 ** (len(network.block_out_channels) - 1)), getattr(network, "reach", minimum)
+
+
 def padded_shape(shape: tuple[int, ...], minimum: int, network: DiffusionModelUNet) -> tuple[int, ...]:
     """At least `minimum` a side, rounded up to the network's stride. Larger scans keep their size.
 
     A network that sees only its surroundings gets no more padding than it has use for.
     """
-    stride = getattr(network, "stride", 2 ** (len(network.block_out_channels) - 1))
-    reach = getattr(network, "reach", minimum)
+    stride, reach = stride_and_reach(network, minimum)
     return tuple(-(-max(side, min(minimum, side + reach)) // stride) * stride for side in shape)
 
 

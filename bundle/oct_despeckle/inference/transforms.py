@@ -16,39 +16,36 @@ from oct_despeckle.files.reading import read_volumes
 from oct_despeckle.files.volume import Volume
 
 
+def _combined(volume: Volume) -> Volume:
+    axes = volume.axes.replace("r", "")
+    single = replace(volume, axes=axes, spacing=tuple(volume.spacing_of(letter) for letter in axes))
+    if volume.axes[-1] != "r" or volume.array.ndim < 4:  # the file's geometry counted the repeats as space
+        single = replace(single, format="", header=None, affine=None)
+    return single.with_scans(combine_repeats(volume.scans)[None])
+
+
 class LoadImageVolumed(Transform):
-    """Adds "volumes", the oriented series of "source"."""
+    """Adds "volumes", the oriented series of "source".
 
-    def __init__(self, *, axes: str | None = None) -> None:
-        self.axes = axes and parse_axes(axes)
+    Repeated acquisitions become their registered mean if `repeats` is "combine", stay as they are if it is "each",
+    and are refused if it is None.
+    """
 
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        if data["source"].problem:
-            raise InputError(data["source"].problem)
-        return {**data, "volumes": read_volumes(data["source"].paths, self.axes, in_tree=data.get("in_tree", False))}
-
-
-class CombineRepeatsd(Transform):
-    """With `repeats` "combine", replaces repeated acquisitions by their registered mean. With "each", leaves them."""
-
-    def __init__(self, *, repeats: str | None) -> None:
+    def __init__(self, *, axes: str | None = None, repeats: str | None = "each") -> None:
         if repeats not in (None, "each", "combine"):
             raise InputError(f"repeats must be each or combine, not {repeats!r}")
-        self.repeats = repeats
+        self.axes, self.repeats = axes and parse_axes(axes), repeats
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        if self.repeats is None and any("r" in volume.axes for volume in data["volumes"]):
-            raise InputError(f"{data['source'].paths[0]}: holds repeated acquisitions; pass --repeats each or combine")
-        return {**data, "volumes": [self._combined(volume) for volume in data["volumes"]]}
-
-    def _combined(self, volume: Volume) -> Volume:
-        if self.repeats != "combine" or "r" not in volume.axes:
-            return volume
-        axes = volume.axes.replace("r", "")
-        single = replace(volume, axes=axes, spacing=tuple(volume.spacing_of(letter) for letter in axes))
-        if volume.axes[-1] != "r" or volume.array.ndim < 4:  # the file's geometry counted the repeats as space
-            single = replace(single, format="", header=None, affine=None)
-        return single.with_scans(combine_repeats(volume.scans)[None])
+        source = data["source"]
+        if source.problem:
+            raise InputError(source.problem)
+        volumes = read_volumes(source.paths, self.axes, in_tree=data.get("in_tree", False))
+        if self.repeats is None and any("r" in volume.axes for volume in volumes):
+            raise InputError(f"{source.paths[0]}: holds repeated acquisitions; pass --repeats each or combine")
+        if self.repeats == "combine":
+            volumes = [_combined(volume) if "r" in volume.axes else volume for volume in volumes]
+        return {**data, "volumes": volumes}
 
 
 class SaveImageVolumed(Transform):

@@ -30,7 +30,7 @@ class Display:
         black = -floor_noise * sigma * (rng.uniform(1.5, 5) if rng.random() < 0.8 else rng.uniform(-0.7, 1.5))
         return cls(snr_db, power, floor_noise, black, rng.uniform(0.9, 1.25) + sigma * rng.uniform(0, 2.5))
 
-    def show(self, reflectivity: Floats, noise_db: Floats) -> Floats:
+    def show(self, reflectivity: Floats | float, noise_db: Floats) -> Floats:
         """The grey levels, not yet rounded."""
         gain = self.floor_noise + (1 - self.floor_noise) * np.clip(reflectivity * 2.5, 0, 1)
         value = reflectivity + gain * noise_db / self.snr_db

@@ -35,7 +35,7 @@ def simulate(
     region: str = "fovea",
     diseases: Collection[str] = (),
     snr_db: float = 26.0,
-    looks: int = 1,
+    speckle: Speckle = Speckle(),  # noqa: B008 (it is frozen)
     spacing_um: float = 12.0,
     motion_px: float = 1.5,
     progress: Callable[[int], object] | None = None,
@@ -50,7 +50,7 @@ def simulate(
         check_number(name, value, low, high)
     check_size(shape)
     check_number("seed", seed, 0, 2**63)
-    check_number("looks", looks, 1, 1000)
+    check_number("looks", speckle.looks, 1, 1000)
     for name, amount, least in (
         ("snr_db", snr_db, 1.0),
         ("spacing_um", spacing_um, 0.0),
@@ -60,7 +60,7 @@ def simulate(
     if region not in REGIONS or not set(diseases) <= set(DISEASES):
         raise InputError(f"region must be one of {', '.join(REGIONS)}, and diseases some of {', '.join(DISEASES)}")
 
-    rng, speckle, display = np.random.default_rng([seed, 1]), Speckle(looks=looks), Display(snr_db)
+    rng, display = np.random.default_rng([seed, 1]), Display(snr_db)
     axial_um, lateral_um = max(3.2, 1100 / rows), 5000 / columns
     positions, x = spacing_um * (np.arange(scans) - scans // 2), np.linspace(-1, 1, columns)
     curve = rows * (rng.normal(0, 0.03) * x - rng.uniform(0.02, 0.07) * x**2)

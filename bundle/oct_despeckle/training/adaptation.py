@@ -79,8 +79,8 @@ class WholeScans(Dataset[Patch]):
 
     def __init__(self, *, data: Sequence[Block], pad_to: int, seed: int) -> None:
         self.data = [(block, index) for block in data for index in block.usable]
-        sides = np.max([block.open().shape[2:] for block in data], axis=0)
-        self.shape, self.seed = [-(-max(int(side), pad_to) // 8) * 8 for side in sides], seed
+        sides = np.max([(pad_to, pad_to), *(block.open().shape[2:] for block in data)], axis=0)
+        self.shape, self.seed = [-(-int(side) // 8) * 8 for side in sides], seed
 
     def __len__(self) -> int:
         return len(self.data)

@@ -11,15 +11,18 @@ from oct_despeckle.errors import InputError
 
 
 class Budget:
-    """Stops the trainer after so many steps or minutes, whichever is first. The clock starts when this is made."""
+    """Stops the trainer after so many steps or minutes, whichever is first. The clock runs from `start`."""
 
     def __init__(self, *, steps: int | None = None, minutes: float | None = None) -> None:
         for name, value in (("steps", steps), ("minutes", minutes)):
             if value is not None and not (isinstance(value, int | float) and 0 < value < float("inf")):
                 raise InputError(f"{name} must be a number above 0, not {value!r}")
         self.steps, self.minutes = steps, minutes
-        self.started, self.preparation = time.monotonic(), 0.0
-        self.progress = 0.0
+        self.preparation, self.progress, self.resumed_at = 0.0, 0.0, 0.0
+        self.start()
+
+    def start(self) -> None:
+        self.started = time.monotonic()
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._begin)

@@ -18,7 +18,9 @@ class SpeckleForward:
     `context_lesion_weight` more where there are neighbours, which pull towards erasing a lesion or copying one.
     """
 
-    def __init__(self, *, scheduler: DDPMScheduler, neighbours: int, lesion_weight: float = 0, context_lesion_weight: float = 0) -> None:
+    def __init__(
+        self, *, scheduler: DDPMScheduler, neighbours: int, lesion_weight: float = 0, context_lesion_weight: float = 0
+    ) -> None:
         self.scheduler, self.sigmas = scheduler, noise_levels(scheduler)[1:]
         self.neighbours, self.lesion_weights = neighbours, (lesion_weight, context_lesion_weight)
 
@@ -32,7 +34,12 @@ class SpeckleForward:
         x = self.scheduler.add_noise(x0, (image[:, :1] - x0) / sigma, timesteps)
         inputs = torch.cat([x, image[:, 1 : 1 + self.neighbours]], dim=1)
         alone = inputs[:, 1:, :1, :1].isnan().all(dim=1, keepdim=True)
-        return inputs, torch.cat([x0, (1 + torch.where(alone, *self.lesion_weights) * lesions) / sigma**2], dim=1), (timesteps,), {}
+        return (
+            inputs,
+            torch.cat([x0, (1 + torch.where(alone, *self.lesion_weights) * lesions) / sigma**2], dim=1),
+            (timesteps,),
+            {},
+        )
 
 
 class GaussianForward:

@@ -20,8 +20,10 @@ log = logging.getLogger(__name__)
 LESION_TOLERANCE, LEAST_GAIN_DB = 0.02, 0.005
 
 
-def check_output(folder: str | Path | None, initial_model: str | Path | None) -> None:
+def check_places(folder: str | Path | None, initial_model: str | Path | None, has_data: bool) -> None:
     """Training never replaces a model: not the shipped one, the one it starts from, or an earlier result."""
+    if not has_data:
+        raise InputError("give --dataset_dir, the raw volumes to learn from")
     if folder is None:
         raise InputError("give --output_dir, the folder for the new model")
     target = Path(str(folder)).resolve()

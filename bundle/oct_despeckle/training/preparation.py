@@ -78,8 +78,11 @@ class FusedScans:
         hold_out: bool,
         cache_dir: str | Path,
     ) -> None:
-        if dataset_dir is None:
-            raise InputError("give --dataset_dir, the raw volumes to learn from")
+        self.training: list[Block] = []
+        self.held_out: list[Block] = []
+        self.identity: list[str] = []
+        if dataset_dir is None:  # the zoo's checks build the workflow without any data
+            return
         if scan_limit is not None:
             check_number("scan_limit", scan_limit, 8, 10**9)
         self.root, self.load, self.preprocessing = Path(str(dataset_dir)).expanduser(), load, preprocessing

@@ -116,7 +116,7 @@ def add_flaws(rng: np.random.Generator, scans: Floats, truth: Floats) -> None:
         scans.flat[rng.integers(scans.size, size=3 * len(scans))] = 255
     if rng.random() < 0.06:
         down, across = np.ogrid[:size, :size]
-        depth = np.rot90(down + rng.normal(0, 0.1) * across, rng.integers(4))
+        depth = np.rot90(down + rng.normal(0, 0.1) * across, int(rng.integers(4)))
         width, grey = rng.uniform(1, 40), 255 * rng.integers(2)
         for offset, scan in enumerate(scans, -(len(scans) // 2)):
             scan[depth < width + offset * rng.normal(0, 2)] = grey
@@ -163,10 +163,10 @@ def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int
     add_flaws(rng, scans, truth)
 
     # The scale and the noise estimate come from a whole volume, so they fit any one patch only roughly.
-    tissue_noise = display.show(np.float32(rng.uniform(0.35, 0.6)), tile.quantiles).std() * tile.measured / tile.std
+    tissue_noise = display.show(rng.uniform(0.35, 0.6), tile.quantiles).std() * tile.measured / tile.std
     sigma = np.hypot(tissue_noise * rng.lognormal(0, 0.08), rng.uniform(0.3, 1.5))
-    low = display.show(np.float32(0), tile.quantiles[0]) - rng.uniform(0, 15)
-    span = max(display.show(np.float32(rng.uniform(0.6, 1.2)), tile.quantiles[-8]) - low, 4.5 * sigma)
+    low = float(display.show(0.0, tile.quantiles[0])) - rng.uniform(0, 15)
+    span = max(float(display.show(rng.uniform(0.6, 1.2), tile.quantiles[-8])) - low, 4.5 * sigma)
     if rng.random() < 0.15:  # a crop, or a phantom, has only its own range
         low, high = np.percentile(scans[len(scans) // 2, ::2, ::2], [0.1, 99.9])
         span = max(high - low, 4.5 * sigma)
@@ -174,7 +174,7 @@ def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int
 
 
 def clean_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -> Patch:
-    """A patch with no speckle, which should come back as it is. Averaging leaves fine texture, most of all in tissue."""
+    """A patch with no speckle, which should come back as it is. Averaging leaves fine texture, mostly in tissue."""
     reflectivity, span = anatomy_patch(rng, seed, index, size), rng.uniform(100, 250)
     grain = blur(rng.standard_normal(reflectivity.shape, np.float32), (rng.uniform(0.7, 1.5), rng.uniform(0.7, 1.8)))
     strength = log_uniform(rng, 0.01, 0.07) + rng.integers(2) * rng.uniform(0.05, 0.25) * reflectivity**2

@@ -24,7 +24,7 @@ DESCRIPTION = "Processed by oct-despeckle, for research only"
 
 
 def _item(**attributes: Any) -> Any:
-    item = Dataset()
+    item: Any = Dataset()
     item.update(attributes)
     return item
 
@@ -130,9 +130,18 @@ def new_object(volume: Volume) -> Any:
                     FunctionalGroupPointer="FrameContentSequence",
                 )
             ],
-            "SharedFunctionalGroupsSequence": [_item(PixelMeasuresSequence=[measures], FrameAnatomySequence=[anatomy])],
+            "SharedFunctionalGroupsSequence": [
+                _item(
+                    PixelMeasuresSequence=[measures],
+                    FrameAnatomySequence=[anatomy],
+                    PlaneOrientationSequence=[_item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])],
+                )
+            ],
             "PerFrameFunctionalGroupsSequence": [
-                _item(FrameContentSequence=[_item(StackID="1", InStackPositionNumber=n, DimensionIndexValues=n)])
+                _item(
+                    FrameContentSequence=[_item(StackID="1", InStackPositionNumber=n, DimensionIndexValues=n)],
+                    PlanePositionSequence=[_item(ImagePositionPatient=[0, 0, f"{(n - 1) * (scan or 0):.9g}"])],
+                )
                 for n in range(1, len(volume.scans[0]) + 1)
             ],
         }

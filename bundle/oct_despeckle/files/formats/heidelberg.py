@@ -70,7 +70,9 @@ def _read_e2e(path: Path) -> list[Volume]:
     from oct_converter.readers.binary_structs import e2e_binary as layout
 
     scans: dict[tuple[int, ...], dict[int, Floats]] = defaultdict(dict)
-    eyes, depth_mm, size = {}, {}, path.stat().st_size
+    eyes: dict[tuple[int, ...], str] = {}
+    depth_mm: dict[tuple[int, ...], float] = {}
+    size = path.stat().st_size
     check_size((size // 2,))
     with path.open("rb") as file:
         for chunk in _chunks(file, size, layout):

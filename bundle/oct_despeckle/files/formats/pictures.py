@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.colour import Channels, to_grey
@@ -22,7 +23,7 @@ class Header:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
+def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         try:
             image = Image.open(path, formats=("PNG", "BMP", "JPEG"))
@@ -71,4 +72,5 @@ def write(path: Path, volume: Volume) -> None:
     image = Image.fromarray(array)
     if header.palette and path.suffix.lower() in (".png", ".bmp"):
         image = image.convert("P")
-    image.save(path, compress_level=2, quality=95, **({"dpi": header.dpi} if header.dpi else {}))
+    options: dict[str, Any] = {"dpi": header.dpi} if header.dpi else {}
+    image.save(path, compress_level=2, quality=95, **options)

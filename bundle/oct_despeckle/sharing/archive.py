@@ -1,0 +1,79 @@
+"""A model as a self-contained MONAI Bundle, for the model zoo and Hugging Face."""
+
+import io
+import json
+import zipfile
+from typing import Any
+
+from monai.bundle import ConfigParser
+
+from oct_despeckle.diffusion.model import Model, load_model
+from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS, PACKAGE, SHIPPED_MODEL
+
+RETRAINED = """\
+> These weights were trained by the person who shared them. The training data and the figures below are those of
+> oct-despeckle's own weights. Describe this model's data and results here before you publish it.
+
+"""
+
+
+def _json(content: Any) -> bytes:
+    return (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def _training_config(model: Model, settings: dict[str, Any]) -> dict[str, Any]:
+    """It must declare the model's own network, since that is what `monai.bundle.load` builds."""
+    names = ["train.json", *["paper.json"] * (model.noise == "gaussian")]
+    config = ConfigParser.load_config_files([str(CONFIGS / name) for name in names])
+    for key, name, built in (
+        ("make_network", "network_def", model.network),
+        ("make_scheduler", "scheduler", model.scheduler),
+    ):
+        config[key] = {
+            **settings[name],
+            "_target_": f"{type(built).__module__}.{type(built).__name__}",
+            "_mode_": "callable",
+        }
+    return config
+
+
+def _metadata(model: Model, is_shipped: bool) -> dict[str, Any]:
+    metadata = json.loads((CONFIGS / "metadata.json").read_bytes())
+    if not is_shipped:
+        metadata["data_source"] = "The scans of the person who trained this model"
+    if not getattr(model.network, "neighbours", 0):
+        metadata["network_data_format"]["inputs"]["image"] |= {
+            "num_channels": 1,
+            "channel_def": {"0": "the scan at step t"},
+        }
+    return metadata
+
+
+def as_archive(model: Model, name: str) -> bytes:
+    """A zip of the folder `name`. Of the model's folder it takes the weights and settings, and nothing else.
+
+    The package lies at the bundle's root, where `python -m monai.bundle` finds it without any set-up.
+    """
+    is_shipped = model.sha256 == load_model(SHIPPED_MODEL).sha256
+    files = {f"models/{file}": (model.folder / file).read_bytes() for file in ("model.pt", "model.json")}
+    files |= {
+        f"configs/{path.name}": path.read_bytes() for path in CONFIGS.iterdir() if path.suffix in (".json", ".conf")
+    }
+    for path in PACKAGE.rglob("*"):
+        if path.suffix in (".py", ".html", ".typed"):
+            files[f"{PACKAGE.name}/{path.relative_to(PACKAGE).as_posix()}"] = path.read_bytes()
+    files["LICENSE"] = (BUNDLE_ROOT / "LICENSE").read_bytes()
+    files["docs/README.md"] = (b"" if is_shipped else RETRAINED.encode()) + (
+        BUNDLE_ROOT / "docs/README.md"
+    ).read_bytes()
+    files["configs/metadata.json"] = _json(_metadata(model, is_shipped))
+    if not is_shipped:
+        files["configs/train.json"] = _json(_training_config(model, json.loads(files["models/model.json"])))
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for inside, content in sorted(files.items()):
+            entry = zipfile.ZipInfo(f"{name}/{inside}")  # undated, so that the same model gives the same bytes
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

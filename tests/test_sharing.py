@@ -1,0 +1,106 @@
+import json
+import shutil
+import sys
+import tomllib
+import zipfile
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from monai.bundle import ConfigWorkflow, load, verify_metadata
+
+from oct_despeckle import __version__, denoise, workflows
+from oct_despeckle.diffusion.model import load_model, save_model
+from oct_despeckle.intensity.scale import fit_scale
+from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS, SHIPPED_MODEL
+
+STORED = BUNDLE_ROOT / "tests/models"
+
+
+@pytest.fixture(scope="module")
+def paper_model(tmp_path_factory):
+    """The paper's kind of network, small, with random weights in place of the zeros that it starts with."""
+    folder = tmp_path_factory.mktemp("paper")
+    small = {
+        "make_network::channels": [32, 32, 32, 32],
+        "make_network::num_res_blocks": 1,
+        "make_network::num_head_channels": 32,
+    }
+    network, settings = workflows.build(["train", "paper"], ["network_def", "model_settings"], **small)
+    generator = torch.Generator().manual_seed(0)
+    save_model(
+        folder,
+        {k: v + 0.03 * torch.randn(v.shape, generator=generator) for k, v in network.state_dict().items()},
+        settings,
+    )
+    return folder
+
+
+def test_a_model_stored_in_format_1_gives_what_it_gave():
+    scans = (np.arange(3 * 48 * 40).reshape(3, 48, 40) ** 2 % 251).astype(np.float32)
+    result = denoise(scans, model=STORED / "format-1", t=100, context=False, precision="float32")
+    np.testing.assert_allclose(result[1, ::16, ::16], json.loads((STORED / "format-1.json").read_text()), atol=0.01)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".ts"])
+@pytest.mark.parametrize("kind", ["shipped", "paper"])
+def test_portable_models_match_at_any_size(eye, paper_model, tmp_path, cli, suffix, kind):
+    path, model = tmp_path / f"model{suffix}", SHIPPED_MODEL if kind == "shipped" else paper_model
+    cli("export", path, "--model", model)
+    assert not any(place.encode() in path.read_bytes() for place in (str(BUNDLE_ROOT), sys.prefix))
+    for scans in (eye.noisy[:1, 9:150, :101], eye.noisy[:3, :, :70])[: 2 if kind == "shipped" else 1]:
+        (inferer,), scale = workflows.build(["inference"], ["inferer"]), fit_scale(scans)
+        unit = np.stack([scale.to_unit(scan) for scan in scans])[:, None]
+        t = np.full(len(scans), inferer.noise_step(scans, scale))
+        if suffix == ".onnx":
+            (clean,) = onnxruntime.InferenceSession(path).run(None, {"scans": unit, "t": t})
+        else:
+            clean = torch.jit.load(path)(torch.from_numpy(unit), torch.from_numpy(t)).detach().numpy()
+        floats = scans.astype(np.float32)
+        restored = [scale.restore(one[0], scan) for one, scan in zip(clean, floats, strict=True)]
+        assert np.abs(restored - denoise(floats, model=model, context=False, precision="float32")).max() < 0.05
+
+
+def test_an_archive_holds_the_model_and_nothing_private(paper_model, tmp_path, cli, refusal, monkeypatch):
+    model = shutil.copytree(paper_model, tmp_path / "Zebedee")
+    (model / "Zebedee.png").write_bytes(b"Zebedee")
+    cli("export", tmp_path / "mine.zip", "--model", model)
+    assert "already exists" in refusal("export", tmp_path / "mine.zip")
+    with zipfile.ZipFile(tmp_path / "mine.zip") as archive:
+        everything = b"".join(name.encode() + archive.read(name) for name in archive.namelist())
+        archive.extractall(tmp_path)
+    assert not any(text.encode() in everything for text in ("Zebedee", str(tmp_path), str(BUNDLE_ROOT)))
+    assert "trained by the person who shared them" in (tmp_path / "mine/docs/README.md").read_text()
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    loaded = load("mine", bundle_dir=tmp_path).state_dict()
+    assert all(torch.equal(loaded[key].cpu(), value) for key, value in load_model(model).network.state_dict().items())
+
+
+@pytest.mark.parametrize("name", ["train", "inference"])
+def test_the_configs_have_the_properties_that_the_zoo_asks_for(name, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    workflow = ConfigWorkflow(str(CONFIGS / f"{name}.json"), logging_file=False, workflow_type=name[:5])
+    workflow.initialize()
+    assert not workflow.check_properties()
+
+
+def test_the_metadata_agrees_with_the_package():
+    metadata = json.loads((CONFIGS / "metadata.json").read_text())
+    pins = dict(
+        line.split("==") for line in (BUNDLE_ROOT / "requirements.txt").read_text().splitlines() if "==" in line
+    )
+    core = {
+        "monai": metadata["monai_version"],
+        "torch": metadata["pytorch_version"],
+        "numpy": metadata["numpy_version"],
+    }
+    assert core | metadata["required_packages_version"] == pins
+    ranges = tomllib.loads((BUNDLE_ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert {text.split(">=")[0] for text in ranges} == set(pins)
+    assert metadata["version"] == __version__
+    assert __version__ in metadata["changelog"]
+
+
+def test_the_metadata_fits_monais_schema(real_data):
+    verify_metadata(str(CONFIGS / "metadata.json"), str(real_data / "formats/meta_schema_20240725.json"))
