@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-package test-deploy
+.PHONY: install demo test test-package test-deploy deploy-context
 
 install: .venv/installed
 
@@ -42,3 +42,10 @@ test-package: .venv/installed-dev .venv-zoo/installed
 
 test-deploy: .venv/installed-dev .venv-deploy/installed
 	$(BIN)/pytest tests/shipping/test_deploy.py
+
+# A folder for `holoscan package`: the application, this package with its bundle, and their requirements.
+deploy-context: .venv/installed
+	rm -rf dist/deploy
+	$(BIN)/pip install --quiet --no-deps --target dist/deploy .
+	cp scripts/deploy/app.py dist/deploy/__main__.py
+	cat requirements.txt scripts/deploy/requirements.txt > dist/deploy/requirements.txt

@@ -231,3 +231,11 @@ def test_preview_draws_what_denoise_gives(eye, tmp_path, cli):
     sheet = np.asarray(Image.open(tmp_path / "p.png"))
     assert sheet.shape == (380, 402)
     assert np.corrcoef(sheet[30:190, 272:400].ravel(), denoise(eye.noisy)[2].ravel())[0, 1] > 0.9999
+
+
+def test_axes_given_for_a_tree_leave_pictures_alone(small, tmp_path, cli):
+    save_nifti(tmp_path / "in/a.nii", small)
+    save_folder(tmp_path / "in/b", small)
+    cli("denoise", tmp_path / "in", tmp_path / "out", "--axes", "wds")
+    for name in ("a.nii", "b"):
+        assert np.array_equal(load(tmp_path / "out" / name), denoise(small))

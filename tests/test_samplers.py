@@ -29,7 +29,7 @@ def true_noise(x, timesteps):
     return (x - a.sqrt() * X0) / (1 - a).sqrt()
 
 
-ORACLE = partial(denoise_step, context=torch.empty(1, 0, 8, 8), network=true_noise, scheduler=SCHEDULER)
+ORACLE = partial(denoise_step, inputs=torch.empty(1, 1, 8, 8), network=true_noise, scheduler=SCHEDULER)
 
 
 def test_the_schedule_is_the_papers():

@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 from oct_despeckle.arrays import Array, Floats
 
 STRIPS = 16
+ACROSS_STRIPS = gaussian_filter1d(np.eye(STRIPS), 0.75, axis=0, mode="nearest")  # a blur, as a matrix
 SMALLEST_SIDE = 32
 #: Below this correlation of depth profiles, two scans show different things: a blink, a jump or another eye.
 LEAST_MATCH = 0.75
@@ -44,7 +45,7 @@ class Scan:
         blank = np.add.reduceat(self.pixels[:, 1:] != self.pixels[:, :-1], edges[:-1], axis=1, dtype=np.int16).T == 0
         profiles = np.where(blank, np.median(profiles), profiles)
         detail = gaussian_filter1d(profiles, 1.5) - gaussian_filter1d(profiles, 12)
-        return fft.rfft(detail / (np.linalg.norm(detail) + 1e-9), 2 * rows)
+        return fft.rfft((detail / (np.linalg.norm(detail) + 1e-9)).astype(np.float32), 2 * rows)
 
 
 def find_shifts(target: Scan, neighbour: Scan) -> tuple[Floats, float]:
@@ -55,33 +56,34 @@ def find_shifts(target: Scan, neighbour: Scan) -> tuple[Floats, float]:
     rows, columns = target.pixels.shape
     correlation = fft.fftshift(fft.irfft(target.spectrum.conj() * neighbour.spectrum, 2 * rows), axes=1)
     strips, across = np.arange(STRIPS), np.linspace(-1, 1, STRIPS)
-    most_tilt = rows // 8
-    tilts = np.round(np.arange(-most_tilt, most_tilt + 1, 2)[:, None] * across).astype(int)
+    slopes = 3 * np.arange(-(rows // 24), rows // 24 + 1)
+    tilts = np.round(slopes[:, None] * across).astype(int)
     windows = np.lib.stride_tricks.sliding_window_view(correlation, rows, axis=1)
     scores = windows[strips, rows // 2 + tilts].sum(axis=1)
     tilt, jump = np.unravel_index(scores.argmax(), scores.shape)
     line = tilts[tilt] + jump - rows // 2
 
     nearby = np.arange(-5, 6)
-    local = gaussian_filter1d(correlation[strips[:, None], rows + line[:, None] + nearby], 0.7, axis=0)
+    local = ACROSS_STRIPS @ correlation[strips[:, None], rows + line[:, None] + nearby]
     peak = local[:, 1:-1].argmax(axis=1) + 1
     left, middle, right = (local[strips, peak + step] for step in (-1, 0, 1))
     fraction = np.clip((right - left) / (2 * np.maximum(2 * middle - left - right, 1e-9)), -0.5, 0.5)
-    straight = (2 * tilt - most_tilt) * across + jump - rows // 2
-    bend = gaussian_filter1d(line + nearby[peak] + fraction - straight, 0.8, mode="nearest")
+    straight = slopes[tilt] * across + jump - rows // 2
+    bend = ACROSS_STRIPS @ (line + nearby[peak] + fraction - straight)
     centres = (strips + 0.5) * columns / STRIPS
     return np.interp(np.arange(columns), centres, straight + bend), float(middle.sum())
 
 
-def shift_columns(scan: Floats, shifts: Floats) -> Floats:
+def shift_columns(scan: Floats, shifts: Floats, out: Floats | None = None) -> Floats:
     """Raise each column by its shift, rounded. Rows that come in from outside are reflections."""
-    rows = len(scan)
+    rows, shifted = len(scan), np.empty_like(scan) if out is None else out
     whole = np.clip(np.round(shifts), 1 - rows, rows - 1).astype(int)
-    margin = int(np.abs(whole).max())
-    padded, shifted = np.pad(scan, ((margin, margin), (0, 0)), mode="reflect"), np.empty_like(scan)
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(whole)) + 1), len(whole)]):
-        top = margin + whole[start]
-        shifted[:, start:end] = padded[top : top + rows, start:end]
+        source, target, shift = scan[:, start:end], shifted[:, start:end], int(whole[start])
+        if shift < 0:
+            source, target, shift = source[::-1], target[::-1], -shift
+        target[: rows - shift] = source[shift:]
+        target[rows - shift :] = source[-2::-1][:shift]
     return shifted
 
 
@@ -95,22 +97,26 @@ def noise_signature(scan: Floats) -> Floats:
     return np.sign(np.diff(above - 2 * middle + below, 2))
 
 
-def gather_context(target: Scan, neighbours: list[Scan | None]) -> Floats:
-    """The neighbours aligned to the target, in order. One that is absent, unrelated or a duplicate is NaN."""
-    context = np.full((len(neighbours), *target.pixels.shape), np.nan, np.float32)
-    if min(target.pixels.shape) < SMALLEST_SIDE:
-        return context
-    seen = [noise_signature(target.pixels)]
+def _align(target: Scan, neighbour: Scan, seen: list[Floats], out: Floats) -> bool:
+    """Whether the neighbour is of use. If so it is in `out`, and its noise is added to those `seen`."""
+    if abs(np.log(target.contrast / neighbour.contrast)) > np.log(MOST_CONTRAST_RATIO):
+        return False
+    shifts, match = find_shifts(target, neighbour)
+    if match < LEAST_MATCH:
+        return False
+    signature = noise_signature(shift_columns(neighbour.pixels, shifts, out))
+    if any(shares_noise(signature, other) for other in seen):
+        return False
+    seen.append(signature)
+    # The signal's strength drifts from scan to scan, and must not pull on the target's.
+    out += np.median(target.row_means - out.mean(axis=1))
+    return True
+
+
+def gather_context(target: Scan, neighbours: list[Scan | None], out: Floats) -> None:
+    """Write the neighbours into `out`, aligned to the target. One that is absent, unrelated or a duplicate is NaN."""
+    seen = [noise_signature(target.pixels)] if min(target.pixels.shape) >= SMALLEST_SIDE else []
     for slot in sorted(range(len(neighbours)), key=lambda slot: abs(2 * slot + 1 - len(neighbours))):
-        if (neighbour := neighbours[slot]) is None:
-            continue
-        shifts, match = find_shifts(target, neighbour)
-        if match < LEAST_MATCH or abs(np.log(target.contrast / neighbour.contrast)) > np.log(MOST_CONTRAST_RATIO):
-            continue
-        aligned = shift_columns(neighbour.pixels, shifts)
-        signature = noise_signature(aligned)
-        if not any(shares_noise(signature, other) for other in seen):
-            # The signal's strength drifts from scan to scan, and must not pull on the target's.
-            context[slot] = aligned + np.median(target.row_means - aligned.mean(axis=1))
-            seen.append(signature)
-    return context
+        neighbour = neighbours[slot]
+        if not (seen and neighbour and _align(target, neighbour, seen, out[slot])):
+            out[slot] = np.nan

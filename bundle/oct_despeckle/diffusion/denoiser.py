@@ -18,6 +18,8 @@ def predict_x0(inputs: Tensor, network: Network, timesteps: Tensor, *, scheduler
     return (inputs[:, :1] - (1 - alpha_bar).sqrt() * output) / alpha_bar.sqrt()  # the paper's equation 4, solved
 
 
-def denoise_step(x: Tensor, t: int, *, context: Tensor, network: Network, scheduler: DDPMScheduler) -> Tensor:
+def denoise_step(x: Tensor, t: int, *, inputs: Tensor, network: Network, scheduler: DDPMScheduler) -> Tensor:
+    """`inputs` holds the context after its first channel, into which xₜ is written: that saves copying the rest."""
+    inputs[:, :1] = x
     timesteps = torch.full((len(x),), t - 1, device=x.device)
-    return predict_x0(torch.cat([x, context], dim=1), network, timesteps, scheduler=scheduler)
+    return predict_x0(inputs, network, timesteps, scheduler=scheduler)

@@ -25,6 +25,37 @@ def discount_nulls(z: Tensor) -> Tensor:
     return F.elu(z - 0.5) + 0.1 * z + 0.3
 
 
+def enlarge(half: Tensor) -> Tensor:
+    """Bilinear doubling of one channel, as a convolution, which OpenVINO runs several times faster."""
+    taps = half.new_tensor([[0.25, 0.75, 0], [0, 0.75, 0.25]])
+    kernels = (taps[:, None, :, None] * taps[None, :, None, :]).reshape(4, 1, 3, 3)
+    with torch.autocast(half.device.type, enabled=False):
+        return F.pixel_shuffle(F.conv2d(F.pad(half, (1, 1, 1, 1), mode="replicate"), kernels), 2)
+
+
+class LastUpBlock(nn.Module):
+    """MONAI's upsampling, concatenation and residual block, in an order that moves far less memory.
+
+    Both of the block's inputs go through 1 x 1 kernels, which commute with nearest-neighbour upsampling. So the coarse
+    features are convolved first and enlarged afterwards, and nothing is concatenated.
+    """
+
+    def __init__(self, resnets: nn.ModuleList, coarse_channels: int) -> None:
+        super().__init__()
+        self.resnets, self.split = resnets, coarse_channels
+
+    def _merge(self, conv: nn.Conv2d, coarse: Tensor, fine: Tensor, shift: Tensor | float) -> Tensor:
+        enlarged = F.interpolate(F.conv2d(coarse, conv.weight[:, : self.split], conv.bias) + shift, scale_factor=2)
+        return F.conv2d(fine, conv.weight[:, self.split :]) + enlarged
+
+    def forward(self, hidden_states: Tensor, res_hidden_states_list: list[Tensor], temb: Tensor, **_: Any) -> Tensor:
+        block: Any = self.resnets[0]
+        coarse, (fine,) = hidden_states, res_hidden_states_list
+        step = block.time_emb_proj(temb.relu())[:, :, None, None]
+        inner = self._merge(block.conv1, coarse.relu(), fine.relu(), step)
+        return block.conv2(inner.relu()) + self._merge(block.skip_connection.conv, coarse, fine, 0.0)
+
+
 class CompactUNet(DiffusionModelUNet):
     """x̂₀ from xₜ and its aligned neighbours.
 
@@ -47,6 +78,8 @@ class CompactUNet(DiffusionModelUNet):
     def __init__(
         self, *, scheduler: DDPMScheduler, channels: Sequence[int], num_res_blocks: Sequence[int], neighbours: int
     ) -> None:
+        if num_res_blocks[0]:
+            raise ValueError(f"the finest level must have 0 residual blocks, not {num_res_blocks[0]}")
         super().__init__(
             spatial_dims=2,
             in_channels=4 * (2 + neighbours) + 1,
@@ -68,6 +101,8 @@ class CompactUNet(DiffusionModelUNet):
         for block in up_blocks[-2:]:
             for resnet in block.resnets:
                 resnet.conv1 = nn.Conv2d(resnet.channels, resnet.out_channels, 1)
+        up_blocks[-2].upsampler = None
+        self.up_blocks[-1] = LastUpBlock(up_blocks[-1].resnets, channels[1])
         for module in list(self.modules()):
             for name, child in module.named_children():
                 if isinstance(child, nn.GroupNorm):
@@ -83,10 +118,10 @@ class CompactUNet(DiffusionModelUNet):
         sigma = self.sigmas[timesteps].view(-1, 1, 1, 1)
         y = x[:, :1] * (1 + sigma**2).sqrt()
         level = smooth(y)
-        m = F.interpolate(level, scale_factor=2, mode="bilinear")
+        m = enlarge(level)
         z = (y - m) / sigma
         present = ~x[:, 1:, :1, :1].isnan()
-        context = discount_nulls((x[:, 1:] - m) / sigma).nan_to_num(0.0)
+        context = torch.where(present, discount_nulls((x[:, 1:] - m) / sigma), 0.0)
         features = F.pixel_unshuffle(torch.cat([z / 2, discount_nulls(z), context], dim=1), 2)
         features = torch.cat([features, (level + 0.2) / (sigma**2 + 0.02).sqrt()], dim=1)
         features = features.contiguous(memory_format=torch.channels_last)

@@ -92,8 +92,10 @@ def read_volumes(paths: Sequence[Path], axes: str | None = None, *, in_tree: boo
         scans = [volume for volume in found if volume.array.ndim < 2 or not _is_label_map(volume.array)]
         if not scans:
             raise NotBScans("a label map, not B-scans")
-        if in_tree and not axes and not scans[0].axes and scans[0].array.ndim == 2 and has_no_layers(scans[0].array):
+        if in_tree and not scans[0].axes and scans[0].array.ndim == 2 and has_no_layers(scans[0].array):
             raise NotBScans("an image without layers, not a B-scan")
+        if in_tree and (scans[0].axes or scans[0].format in (SERIES, "pictures")):
+            axes = None  # in a mixed tree they are meant for the files that do not say
         volumes = [orient(volume, axes) for volume in scans]
         for volume in volumes:
             check_pixels(volume.scans)

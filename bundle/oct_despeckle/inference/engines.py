@@ -4,6 +4,7 @@ import sys
 import threading
 from functools import lru_cache
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,14 +30,14 @@ def pick_precision(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def pick_engine(network: nn.Module, precision: str, pixels: int) -> Network:
-    """A function that runs `network`, for a job that will put so many `pixels` through it."""
+def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -> Network:
+    """A function that runs `network`, for a job of so many `pixels` that so many `workers` call it for at once."""
     device = next(network.parameters()).device
     dtype = pick_precision(precision, device)
     # A network that is still learning would leave its compiled copy behind.
     frozen = isinstance(network, CompactUNet) and not any(p.requires_grad for p in network.parameters())
     if frozen and device.type == "cpu" and dtype == torch.float32 and pixels >= PIXELS_WORTH_COMPILING:
-        return compile_openvino(network, torch.get_num_threads())
+        return compile_openvino(network, torch.get_num_threads(), workers)
 
     def run(x: Tensor, timesteps: Tensor) -> Tensor:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
@@ -58,19 +59,22 @@ def import_openvino() -> ModuleType:
 
 
 @lru_cache(maxsize=2)
-def compile_openvino(network: CompactUNet, threads: int) -> Network:
+def compile_openvino(network: CompactUNet, threads: int, streams: int) -> Network:
     core, graph = import_openvino().Core(), to_onnx(network, 1 + network.neighbours, ("image", "timesteps"))
+    settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams, "ENABLE_CPU_PINNING": False}
     lock = threading.Lock()
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
 
-    @lru_cache(maxsize=4)
-    def request_for(shape: tuple[int, ...]):  # type: ignore[no-untyped-def]
+    @lru_cache(maxsize=2)  # a volume's last batch may be smaller
+    def compiled_for(shape: tuple[int, ...]) -> Any:
         model = core.read_model(graph)
         model.reshape({"image": shape, "timesteps": shape[:1]})
-        return core.compile_model(model, "CPU", settings).create_infer_request()
+        return core.compile_model(model, "CPU", {**settings, "INFERENCE_PRECISION_HINT": "f32"})
 
     def run(x: Tensor, timesteps: Tensor) -> Tensor:
         with lock:
-            return torch.from_numpy(request_for(tuple(x.shape)).infer([x.numpy(), timesteps.numpy()], True)[0])
+            request = compiled_for(tuple(x.shape)).create_infer_request()
+        request.start_async([x.numpy(), timesteps.numpy()], share_inputs=True)  # `infer` would not use the streams
+        request.wait()
+        return torch.from_numpy(request.get_output_tensor().data.copy())
 
     return run

@@ -21,7 +21,8 @@ from oct_despeckle.diffusion.schedule import alpha_bars, nearest_step, noise_lev
 from oct_despeckle.diffusion.strength import temper
 from oct_despeckle.errors import InputError, check_number
 from oct_despeckle.inference.engines import pick_engine, pick_precision
-from oct_despeckle.inference.padding import pad, padded_shape
+from oct_despeckle.inference.padding import padded_shape, reflect_into_margins
+from oct_despeckle.inference.workers import count_workers, in_parallel
 from oct_despeckle.intensity.noise import volume_noise
 from oct_despeckle.intensity.scale import Scale, sample_scans
 
@@ -47,7 +48,7 @@ class DespeckleInferer(Inferer):
         scale: fits the mapping from a volume's grey levels to [-1, 1].
         pad_to: the least size of a padded scan.
         t: how many steps of noise to remove, or "auto" for as many as the scan has.
-        sampler: "ddim", with `steps` network passes and `eta` from 0 to 1, or "ddpm", with t passes.
+        sampler: "ddim", with `steps` network passes and `eta` from 0 to 1, or "ddpm", with one for each step.
         context: whether neighbouring scans may help.
         seed: with a scan's position, it fixes the noise drawn for that scan.
         batch_size: scans in a network pass, or None to suit the device.
@@ -81,7 +82,7 @@ class DespeckleInferer(Inferer):
         if sampler not in ("ddim", "ddpm"):
             raise InputError(f"sampler must be ddim or ddpm, not {sampler!r}")
         if sampler == "ddpm" and (steps, eta) != (1, 0):
-            raise InputError("steps and eta belong to the ddim sampler; ddpm always takes t steps")
+            raise InputError("steps and eta belong to the ddim sampler; ddpm visits every step")
         if not isinstance(context, bool | np.bool_):
             raise InputError(f"context must be True or False, not {context!r}")
         pick_precision(precision, torch.device("cpu"))
@@ -104,7 +105,6 @@ class DespeckleInferer(Inferer):
         """The t that matches the volume's noise."""
         return nearest_step(self.scheduler, volume_noise([scale.to_unit(scan) for scan in sample_scans(volume)]))
 
-    @torch.inference_mode()
     def despeckle(
         self,
         volume: Array,
@@ -128,30 +128,42 @@ class DespeckleInferer(Inferer):
         count, rows, columns = volume.shape
         shape, device = padded_shape((rows, columns), self.pad_to, network), next(network.parameters()).device
         area, passes = shape[0] * shape[1], t if self.sampler == "ddpm" else min(self.steps, t)
-        engine = pick_engine(network, self.precision, len(wanted) * area * passes)
         batch_size = self.batch_size or max(1, BATCH_PIXELS.get(device.type, 0) // area)
+        batches = [range(start, min(start + batch_size, wanted.stop)) for start in wanted[::batch_size]]
+        workers = count_workers(len(batches), area)
+        engine = pick_engine(network, self.precision, len(wanted) * area * passes, workers)
         radius = getattr(network, "neighbours", 0) // 2
-        scaled = lru_cache(maxsize=2 * radius + 2)(lambda index: Scan(scale.to_unit(volume[index])))
+        scaled = lru_cache(maxsize=2 * radius + 2 * workers * batch_size)(
+            lambda index: Scan(scale.to_unit(volume[index]))
+        )
 
-        def stack(index: int) -> Floats:
+        def stack(index: int, channels: Floats) -> None:
             around = [other for other in range(index - radius, index + radius + 1) if other != index]
             neighbours = [scaled(other) if self.context and 0 <= other < count else None for other in around]
-            return np.concatenate([scaled(index).pixels[None], gather_context(scaled(index), neighbours)])
+            channels[0, :rows, :columns] = scaled(index).pixels
+            gather_context(scaled(index), neighbours, out=channels[1:, :rows, :columns])
+            reflect_into_margins(channels, rows, columns)
 
-        for start in wanted[::batch_size]:
-            indices = range(start, min(start + batch_size, wanted.stop))
-            batch = torch.from_numpy(pad(np.stack([stack(index) for index in indices]), shape)).to(device)
-            denoiser = partial(denoise_step, context=batch[:, 1:], network=engine, scheduler=self.scheduler)
+        @torch.inference_mode()
+        def work(indices: range) -> int:
+            stacks = np.empty((len(indices), 1 + 2 * radius, *shape), np.float32)
+            for index, channels in zip(indices, stacks, strict=True):
+                stack(index, channels)
+            batch = torch.from_numpy(stacks).to(device)
+            denoiser = partial(denoise_step, inputs=batch, network=engine, scheduler=self.scheduler)
             clean = self._sample(denoiser, batch[:, :1], t, indices)[:, 0, :rows, :columns].cpu().numpy()
             if self.reads_noise and asked != matched:
-                noisy = batch[:, 0, :rows, :columns].cpu().numpy()
+                noisy = np.stack([scaled(index).pixels for index in indices])
                 clean = temper(clean, noisy, asked=sigmas[asked], measured=sigmas[matched])
             if not np.isfinite(clean).all():
-                raise InputError(f"scan {start + 1} has values too far outside the volume's range to despeckle")
+                raise InputError(f"scan {indices[0] + 1} has values too far outside the volume's range to despeckle")
             for index, scan in zip(indices, clean, strict=True):
                 result[index - wanted.start] = scale.restore(scan, volume[index])
+            return len(indices)
+
+        for finished in in_parallel(work, batches, workers):
             if progress:
-                progress(len(indices))
+                progress(finished)
         return Despeckled(result, asked, bool(scale.floor))
 
     def _sample(self, denoiser: samplers.Denoiser, scans: Tensor, t: int, indices: range) -> Tensor:

@@ -20,7 +20,9 @@ def padded_shape(shape: tuple[int, ...], minimum: int, network: DiffusionModelUN
     return tuple(-(-max(side, min(minimum, side + reach)) // stride) * stride for side in shape)
 
 
-def pad(images: Floats, shape: tuple[int, ...]) -> Floats:
-    """Grow the last two axes to `shape`."""
-    margins = [(0, size - side) for size, side in zip(shape, images.shape[-2:], strict=True)]
-    return np.pad(images, [(0, 0)] * (images.ndim - 2) + margins, mode="reflect")
+def reflect_into_margins(images: Floats, rows: int, columns: int) -> None:
+    """Fill (channels, height, width) beyond its first `rows` and `columns`, in place."""
+    down = np.pad(np.arange(rows), (0, images.shape[1] - rows), mode="reflect")
+    across = np.pad(np.arange(columns), (0, images.shape[2] - columns), mode="reflect")
+    images[:, :rows, columns:] = images[:, :rows, across[columns:]]
+    images[:, rows:] = images[:, down[rows:]]

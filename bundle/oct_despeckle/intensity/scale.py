@@ -9,7 +9,7 @@ from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.intensity.noise import local_noise
 
 SAMPLED_SCANS = 7
-SAMPLED_PIXELS = 500_000
+SAMPLED_PIXELS = 200_000
 #: Floats this large mark invalid pixels, as in Heidelberg's files.
 INVALID_ABOVE = 1e37
 

@@ -12,7 +12,7 @@ from scipy.ndimage import uniform_filter
 from torch.utils.data import Dataset
 
 from oct_despeckle.arrays import Floats
-from oct_despeckle.inference.padding import pad
+from oct_despeckle.inference.padding import reflect_into_margins
 from oct_despeckle.simulation.lesions import draw_lesions
 from oct_despeckle.training.patches import Patch
 from oct_despeckle.training.preparation import Block
@@ -39,10 +39,16 @@ def fused_patch(
     """A raw patch, and as its label the fusion of its neighbours, whose noise is independent of its own."""
     block = _pick(rng, blocks)
     raw, fused = max((_crop(rng, block, size) for _ in range(2)), key=lambda pair: pair[1].std())[:, None]
-    added, footprint = draw_lesions(rng, raw.shape, 1.3 * block.sigma) if lesions else (0, np.zeros_like(raw[0]))
+    added, footprint = draw_lesions(rng, raw.shape, block.masking) if lesions else (0, np.zeros_like(raw[0]))
     sigma = block.sigma * (rng.lognormal(0, 0.05) if lesions else 1)
     image = arrange_context(rng, raw + added)
-    return {"image": image, "label": fused + added, "lesions": footprint[None], "sigma": np.asarray(sigma)}
+    return {
+        "image": image,
+        "label": fused + added,
+        "lesions": footprint[None],
+        "sigma": np.asarray(sigma),
+        "masking": np.asarray(block.masking),
+    }
 
 
 def _speckle(rng: np.random.Generator, block: Block, size: int) -> Floats:
@@ -62,7 +68,7 @@ def transplanted_patch(rng: np.random.Generator, index: int, size: int, *, block
     block = _pick(rng, blocks)
     anatomy = anatomy_patch(rng, seed, index, size)
     floor = rng.uniform(max(-0.95, min(-1 + 1.5 * block.sigma, -0.3)), max(-0.9, min(-1 + 3 * block.sigma, 0)))
-    lesions, footprint = draw_lesions(rng, anatomy.shape, 1.3 * block.sigma)
+    lesions, footprint = draw_lesions(rng, anatomy.shape, block.masking)
     truth = floor + anatomy * (rng.uniform(0.6, 1) - floor) + lesions
     scans = truth + np.stack([_speckle(rng, block, size) for _ in truth]) * rng.uniform(0.85, 1.05)
     label, sigma = truth[None, len(truth) // 2], np.asarray(block.sigma * rng.lognormal(0, 0.08))
@@ -88,5 +94,7 @@ class WholeScans(Dataset[Patch]):
     def __getitem__(self, index: int) -> Patch:
         epoch, place = divmod(index, len(self))
         block, scan = self.data[np.random.default_rng([self.seed, epoch]).permutation(len(self))[place]]
-        label = pad(block.open()[1, scan][None].astype(np.float32), tuple(self.shape))
+        fused, label = block.open()[1, scan], np.empty((1, *self.shape), np.float32)
+        label[0, : fused.shape[0], : fused.shape[1]] = fused
+        reflect_into_margins(label, *fused.shape)
         return {"label": label, "seed": np.asarray(self.seed * 10**9 + index)}

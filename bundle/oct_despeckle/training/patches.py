@@ -29,7 +29,7 @@ class Patches(Dataset[Patch]):
             _move_along_chain(patch, rng.uniform(0.2, 1))
         if rng.random() < 0.1:
             _mirror_edge(patch, int(rng.integers(2, 17)), axis=int(rng.integers(1, 3)))
-        return {key: np.array(value, np.float32, order="C") for key, value in patch.items()}
+        return {key: np.array(patch[key], np.float32, order="C") for key in ("image", "label", "lesions", "sigma")}
 
 
 def _move_along_chain(patch: Patch, share: float) -> None:

@@ -4,13 +4,14 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from monai.transforms import Compose, Transform
+from scipy.ndimage import gaussian_filter
 from tqdm import tqdm
 
 from oct_despeckle import __version__
@@ -45,9 +46,19 @@ class Block:
     path: Path
     usable: tuple[int, ...]
     sigma: float
+    masking: float  # the white noise that would hide a small lesion as well as this speckle does
 
     def open(self) -> Floats:
         return np.load(self.path, mmap_mode="r")
+
+
+def _masking(fused: Mapping[str, Floats], usable: list[int]) -> float:
+    """A Gaussian of sigma s divides white noise by 2·√π·s, and coarse speckle by less."""
+    if not usable:
+        return 0.0
+    middle = usable[len(usable) // 2]
+    residual = np.nan_to_num(fused["image"][middle] - fused["label"][middle])
+    return float(1.4826 * np.median(np.abs(gaussian_filter(residual, 1.5))) * 2 * np.sqrt(np.pi) * 1.5)
 
 
 def _spans(scans: int, allowance: int | None) -> list[slice]:
@@ -140,9 +151,11 @@ class FusedScans:
             with staged(path) as stage:
                 np.save(stage, np.stack([fused["image"], fused["label"]]).astype(np.float16))
                 sigma = volume_noise(sample_scans(fused["image"]))
-                stage.with_suffix(".json").write_text(json.dumps({"usable": usable, "sigma": sigma}))
+                stage.with_suffix(".json").write_text(
+                    json.dumps({"usable": usable, "sigma": sigma, "masking": _masking(fused, usable)})
+                )
         facts = json.loads(path.with_suffix(".json").read_bytes())
-        return Block(path, tuple(facts["usable"]) if facts["sigma"] else (), facts["sigma"])
+        return Block(path, tuple(facts["usable"]) if facts["sigma"] else (), facts["sigma"], facts["masking"])
 
     def _split(self, volumes: list[list[Block]]) -> tuple[list[Block], list[Block]]:
         if len(volumes) > 1:
@@ -150,10 +163,10 @@ class FusedScans:
         *others, last = volumes[0]
         if others:  # blocks are fused apart, so they share no scan; the gap keeps their anatomy apart too
             far = tuple(index for index in last.usable if index >= 2 * self.radius) or last.usable[-1:]
-            return others, [Block(last.path, far, last.sigma)]
+            return others, [replace(last, usable=far)]
         first_held = last.usable[-max(1, len(last.usable) // 5)]
         training = tuple(index for index in last.usable if index < first_held - 2 * self.radius)
         if not training:
             raise InputError(f"{self.root}: too few scans to hold some out; give {2 * self.radius + 2} or two volumes")
         held = tuple(index for index in last.usable if index >= first_held)
-        return [Block(last.path, training, last.sigma)], [Block(last.path, held, last.sigma)]
+        return [replace(last, usable=training)], [replace(last, usable=held)]

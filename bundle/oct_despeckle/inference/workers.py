@@ -1,0 +1,29 @@
+"""Several batches at once. Aligning scans uses one core, so a single worker would leave the others waiting."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+#: More workers than this only queue for the interpreter's lock.
+MOST_WORKERS = 4
+#: Each worker holds a network's activations, so together they take on no more pixels than this.
+MOST_PIXELS_AT_ONCE = 8_000_000
+
+
+def count_workers(batches: int, pixels_in_a_scan: int) -> int:
+    return max(1, min(torch.get_num_threads(), MOST_WORKERS, batches // 2, MOST_PIXELS_AT_ONCE // pixels_in_a_scan))
+
+
+def in_parallel(work: Callable[[range], int], batches: Sequence[range], workers: int) -> Iterator[int]:
+    """The results in order. The workers divide torch's threads between them."""
+    if workers == 1:
+        yield from map(work, batches)
+        return
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
+    try:
+        yield from pool.map(work, batches)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
