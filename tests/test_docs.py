@@ -13,7 +13,7 @@ from oct_despeckle.locations import BUNDLE_ROOT
 PAGES = [BUNDLE_ROOT / "README.md", *sorted((BUNDLE_ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["usage.md", "sharing.md"])
+@pytest.mark.parametrize("page", ["usage.md", "sharing.md", "evaluation.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     for name in ("configs", "models"):
         (tmp_path / name).symlink_to(BUNDLE_ROOT / name)

@@ -95,6 +95,22 @@ def build_parser() -> Parser:
     command.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier preview")
     _add_model(command)
 
+    command = add("evaluate", "score the raw scans, our result and other tools' outputs on your data")
+    command.add_argument("dataset_dir", metavar="RAW", type=Path, help="a raw volume, or a tree of them")
+    command.add_argument("others", metavar="OTHER", type=Path, nargs="*", help="another tool's output, mirroring RAW")
+    command.add_argument("--reference", type=Path, help="clean scans or repeats, mirroring RAW, for PSNR and SSIM")
+    command.add_argument("--output", dest="output_dir", type=Path, help="a folder for JSON, CSV and a picture")
+    command.add_argument("--regions", type=Path, help="a JSON file of regions (default: found for you)")
+    command.add_argument(
+        "--data-range", type=float, help="default: 255 for 8 bits, and otherwise the reference's range"
+    )
+    command.add_argument("--by-subject", action="store_true", help="pair by RAW's top-level folders, not by volume")
+    command.add_argument("--scans", type=int, help="how many of each volume to score (default: 5)")
+    command.add_argument("--t", type=step, metavar="auto|0..100", help="default: auto")
+    command.add_argument("--axes", help=AXES)
+    command.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    _add_model(command)
+
     command = add("simulate", "make a speckled retinal volume and its truth")
     command.add_argument("folder", metavar="OUTPUT", type=Path, help="the folder for noisy.nii.gz and truth.nii.gz")
     command.add_argument("--shape", type=int, nargs=3, metavar=("SCANS", "ROWS", "COLUMNS"), help="default: 32 384 512")

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import lesion_grid, print_table, psnr
+from common import print_table, psnr
 from scipy import fft
 
 from oct_despeckle import denoise, workflows
 from oct_despeckle.arrays import Floats
 from oct_despeckle.diffusion.schedule import noise_levels
+from oct_despeckle.evaluation.metrics import lesion_grid, share_kept
 from oct_despeckle.simulation.speckle import Speckle
 from oct_despeckle.simulation.volumes import Simulated, simulate
 from oct_despeckle.training.forward import Batch
@@ -91,7 +92,7 @@ def score(name: str, model: Path | None, eyes: list[Simulated]) -> dict[str, obj
         "t": t,
         "scan by scan, dB": quality(t=t, context=False),
         "with context, dB": "" if name == "paper-loss" else quality(),
-        "lesion kept": float((response * lesions).sum() / (lesions**2).sum()),
+        "lesion kept": share_kept(response, lesions),
     }
 
 

@@ -3,12 +3,13 @@
 from functools import partial
 
 import numpy as np
-from common import lesion_grid, print_table, psnr, timed
+from common import print_table, psnr, timed
 
 from oct_despeckle.align.fusion import fuse
 from oct_despeckle.align.registration import RegisteredScan, Warp, greedy
 from oct_despeckle.align.transforms import RegisterNeighboursd, SelfFused
 from oct_despeckle.arrays import Floats
+from oct_despeckle.evaluation.metrics import lesion_grid, share_kept
 from oct_despeckle.simulation.volumes import simulate
 
 MIDDLE = 3
@@ -57,7 +58,7 @@ def main() -> None:
                 "PSNR, dB": float(
                     np.mean([psnr(scan, one.truth[MIDDLE]) for scan, one in zip(fused, made, strict=True)])
                 ),
-                "one-scan lesion kept": float(((finish(work(marked)) - fused[0]) * lesions).sum() / (lesions**2).sum()),
+                "one-scan lesion kept": share_kept(finish(work(marked)) - fused[0], lesions),
             }
         )
     print_table(rows)

@@ -36,7 +36,7 @@ def _rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (order.index(row["status"]), -concern(row) if "t" in row else 0, row["case"]))
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
@@ -53,7 +53,7 @@ def _table(rows: list[dict[str, Any]], jobs: list[Job], source: Path, destinatio
             first = outcome.outputs[(row["series"] - 1) * len(outcome.outputs) // row["of"]]
             paths["output"] = "./" + (job.record.parent / first).relative_to(destination).as_posix()
         shape = " x ".join(map(str, row.get("shape", ())))
-        writer.writerow({k: _as_text(v) for k, v in {**row, **paths, "shape": shape, "cause": outcome.cause}.items()})
+        writer.writerow({k: as_text(v) for k, v in {**row, **paths, "shape": shape, "cause": outcome.cause}.items()})
     return text.getvalue()
 
 

@@ -28,7 +28,7 @@ def invalid_pixels(scan: Array) -> Array | None:
     return invalid if invalid.any() else None
 
 
-def _as_float(scan: Array) -> Floats:
+def as_float(scan: Array) -> Floats:
     """A copy that loses no precision, with NaN for invalid pixels."""
     values = scan.astype(np.result_type(scan.dtype.newbyteorder("="), np.float32), order="C")
     if (invalid := invalid_pixels(scan)) is not None:
@@ -69,7 +69,7 @@ class Scale:
 
     def to_unit(self, scan: Array) -> Floats:
         """Float32, with invalid and hot pixels filled in."""
-        values = _as_float(scan)
+        values = as_float(scan)
         if scan.dtype.kind == "f" and np.isnan(values).any():
             values = _fill_invalid(values)
         if self.floor:
@@ -87,7 +87,7 @@ class Scale:
         if self.floor:
             # The mean of a log is below the log of the mean, by 2.5 dB for raw speckle.
             values = np.exp(values)
-            ratio = np.minimum((_as_float(original) + self.floor) / values, 20)
+            ratio = np.minimum((as_float(original) + self.floor) / values, 20)
             values = values * np.nanmean(ratio) - self.floor if np.isfinite(ratio).any() else values
         invalid = invalid_pixels(original)
         valid = original if invalid is None else original[~invalid]
@@ -126,7 +126,7 @@ def _linear_floor(scan: Floats, values: Floats) -> float:
 
 def fit_scale(volume: Array, *, percentiles: tuple[float, float] = (0.1, 99.9)) -> Scale:
     """The scale of (scans, rows, columns). Percentiles keep hot pixels from setting it."""
-    scans = [_as_float(scan) for scan in sample_scans(volume)]
+    scans = [as_float(scan) for scan in sample_scans(volume)]
     values = np.concatenate([scan.ravel()[:: (scan.size * len(scans) // SAMPLED_PIXELS) | 1] for scan in scans])
     values = values[~np.isnan(values)]
     if not values.size:
