@@ -6,6 +6,7 @@ import numpy as np
 import pydicom
 from PIL import Image
 from pydicom.uid import generate_uid
+from scipy.ndimage import gaussian_filter
 
 from oct_despeckle.cohort.discovery import discover
 from oct_despeckle.files.reading import read_volumes
@@ -16,6 +17,14 @@ from oct_despeckle.locations import BUNDLE_ROOT
 
 def psnr(image, truth):
     return 10 * np.log10(255**2 / np.mean((np.asarray(image, float) - truth) ** 2))
+
+
+def spots(peak, sigma):
+    """Small lesions for a scan of the `eye` fixture."""
+    grid = np.zeros((160, 128))
+    grid[20::40, 24::40] = 1
+    grid = gaussian_filter(grid, sigma)
+    return peak * grid / grid.max()
 
 
 def save_folder(folder, scans, name="{}.png"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from helpers import psnr
+from helpers import psnr, spots
 from oct_despeckle import denoise
 from oct_despeckle.intensity.scale import fit_scale
 from oct_despeckle.simulation.display import Display, quantiles
@@ -114,9 +114,7 @@ def test_a_volume_is_no_worse_than_its_scans_one_by_one(kind, eye):
 
 
 def test_a_lesion_in_one_scan_stays_there(eye):
-    lesions = np.zeros((160, 128))
-    lesions[20::40, 24::40] = 1
-    lesions = 85 * gaussian_filter(lesions, 1.5) / gaussian_filter(lesions, 1.5).max()
+    lesions = spots(85, 1.5)
     plain, marked = eye.noisy.astype(np.float32), eye.noisy.astype(np.float32)
     marked[3] += lesions
     shown = ((denoise(marked) - denoise(plain)) * lesions).sum(axis=(1, 2)) / (lesions**2).sum()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter, uniform_filter
 
-from helpers import load, psnr, save_folder
+from helpers import load, psnr, save_folder, spots
 from oct_despeckle import InputError, self_fuse
 from oct_despeckle.align.fusion import joint_weights
 from oct_despeckle.align.registration import RegisteredScan, demons, register
@@ -56,9 +56,7 @@ def test_blinks_and_duplicates_are_dropped(eye, rng):
 
 
 def test_a_lesion_in_one_scan_survives_better_than_in_a_mean(eye):
-    lesion = np.zeros((160, 128))
-    lesion[20::40, 24::40] = 1
-    lesion = 85 * gaussian_filter(lesion, 2) / gaussian_filter(lesion, 2).max()
+    lesion = spots(85, 2)
     plain, marked = eye.noisy.astype(np.float32), eye.noisy.astype(np.float32)
     marked[3] += lesion
 

@@ -40,10 +40,12 @@ class Regions:
 def read_regions(path: Path) -> Regions:
     with blaming(path):
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(path.read_bytes(), parse_float=lambda text: round(float(text)))
             if not content["foreground"]:
                 raise InputError("foreground has no regions")
             return Regions(Box(**content["background"]), tuple(Box(**box) for box in content["foreground"]))
+        except json.JSONDecodeError as error:
+            raise InputError(f"not valid JSON ({error})") from error
         except (KeyError, TypeError) as error:
             raise InputError(
                 "needs a background and a list of foreground, each with top, left, height, width"

@@ -29,7 +29,7 @@ from oct_despeckle.intensity.scale import Scale, sample_scans
 #: Told how many scans were just finished.
 Progress = Callable[[int], object]
 #: A CPU is quickest when a batch stays near its cache, and a GPU when it is full.
-BATCH_PIXELS = {"cpu": 300_000, "cuda": 8_000_000}
+BATCH_PIXELS = {"cpu": 300_000, "cuda": 2_000_000}
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class DespeckleInferer(Inferer):
         area, passes = shape[0] * shape[1], t if self.sampler == "ddpm" else min(self.steps, t)
         batch_size = self.batch_size or max(1, BATCH_PIXELS.get(device.type, 0) // area)
         batches = [range(start, min(start + batch_size, wanted.stop)) for start in wanted[::batch_size]]
-        workers = count_workers(len(batches), area)
+        workers = count_workers(len(batches), area * batch_size)
         engine = pick_engine(network, self.precision, len(wanted) * area * passes, workers)
         radius = getattr(network, "neighbours", 0) // 2
         scaled = lru_cache(maxsize=2 * radius + 2 * workers * batch_size)(

@@ -11,8 +11,8 @@ MOST_WORKERS = 4
 MOST_PIXELS_AT_ONCE = 8_000_000
 
 
-def count_workers(batches: int, pixels_in_a_scan: int) -> int:
-    return max(1, min(torch.get_num_threads(), MOST_WORKERS, batches // 2, MOST_PIXELS_AT_ONCE // pixels_in_a_scan))
+def count_workers(batches: int, pixels_in_a_batch: int) -> int:
+    return max(1, min(torch.get_num_threads(), MOST_WORKERS, batches // 2, MOST_PIXELS_AT_ONCE // pixels_in_a_batch))
 
 
 def in_parallel(work: Callable[[range], int], batches: Sequence[range], workers: int) -> Iterator[int]:

@@ -38,7 +38,9 @@ class Muon(torch.optim.AdamW):
             state = self.state[kernel]
             if not state:
                 state.update(momentum=torch.zeros_like(kernel), step=torch.zeros(()))  # AdamW's loader wants `step`
-            ahead = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 0.07), 0.93)
+            momentum = state["momentum"].lerp_(kernel.grad, 0.07)
+            momentum.mul_(momentum.abs() > 1e-12)  # an idle unit's would decay into denormals, which halve a CPU's pace
+            ahead = kernel.grad.lerp(momentum, 0.93)
             update = orthogonalise(ahead.flatten(1)).view(kernel.shape)
             # This factor gives the update about the size of AdamW's.
             size = 0.2 * max(len(kernel), kernel[0].numel()) ** 0.5
