@@ -4,34 +4,48 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from oct_despeckle.arrays import Floats
 from oct_despeckle.simulation.fields import Fields, Grid, log_uniform, soft_step
+from oct_despeckle.simulation.optics import displace
 
 DISEASES = ("drusen", "cysts", "detachment", "foci", "gaps", "atrophy")
 
 #: From the vitreous down: thickness in µm, reflectivity, and the strength of the layer's texture.
 LAYERS = {
-    "rnfl": (25, 0.68, 1.6),
-    "gcl": (40, 0.36, 1.0),
-    "ipl": (38, 0.48, 0.9),
-    "inl": (34, 0.26, 1.1),
-    "opl": (26, 0.45, 1.2),
-    "onl": (65, 0.17, 0.5),
-    "elm": (7, 0.42, 0.9),
-    "myoid": (20, 0.19, 0.5),
-    "ez": (15, 0.90, 1.6),
-    "os": (13, 0.45, 1.0),
-    "iz": (14, 0.85, 1.6),
+    "rnfl": (22, 0.60, 1.3),
+    "gcl": (42, 0.35, 0.8),
+    "ipl": (38, 0.46, 0.7),
+    "inl": (34, 0.25, 0.9),
+    "opl": (26, 0.43, 1.1),
+    "onl": (65, 0.18, 0.4),
+    "elm": (7, 0.46, 1.0),
+    "myoid": (18, 0.20, 0.5),
+    "ez": (15, 0.95, 1.8),
+    "os": (13, 0.48, 1.0),
+    "iz": (14, 0.88, 1.8),
     "subretinal": (7, 0.60, 1.0),
-    "rpe": (19, 0.92, 1.4),
+    "rpe": (19, 0.92, 1.5),
     "subrpe": (0, 0.48, 1.5),
-    "bruch": (6, 0.75, 1.2),
-    "capillaris": (20, 0.52, 1.6),
-    "choroid": (220, 0.45, 1.3),
-    "sclera": (0, 0.36, 0.8),
+    "bruch": (6, 0.72, 1.2),
+    "capillaris": (20, 0.44, 1.4),
+    "choroid": (220, 0.40, 0.9),
+    "sclera": (0, 0.36, 0.6),
 }
 INNER = ("rnfl", "gcl", "ipl", "inl", "opl")
+#: How much wider than the outer bands' edges the top of a layer is.
+SOFTNESS = {
+    "rnfl": 1.2,
+    "gcl": 2,
+    "ipl": 3,
+    "inl": 2.5,
+    "opl": 2,
+    "onl": 2.5,
+    "capillaris": 2.5,
+    "choroid": 4,
+    "sclera": 10,
+}
 
 
 @dataclass(frozen=True)
@@ -48,12 +62,17 @@ class _Builder:
     def __init__(self, rng: np.random.Generator, grid: Grid) -> None:
         self.rng, self.grid, self.fields = rng, grid, Fields(rng, grid)
         self.y, self.z, self.x = grid.coordinates()
-        size, spread, ripple = log_uniform(rng, 0.75, 1.3), rng.uniform(0.02, 0.09), log_uniform(rng, 0.003, 0.06)
+        size, spread, ripple = log_uniform(rng, 0.75, 1.3), log_uniform(rng, 0.015, 0.08), log_uniform(rng, 0.003, 0.06)
         self.thickness, self.level = {}, {}
         for name, (thickness, level, _) in LAYERS.items():
-            variation = 0.12 * self.fields.sheet(1100) + ripple * self.fields.sheet(log_uniform(rng, 30, 200))
+            variation = 0.1 * self.fields.sheet(1400) + ripple * self.fields.sheet(log_uniform(rng, 30, 200))
             self.thickness[name] = size * thickness * np.exp(rng.normal(0, 0.2) + variation)
-            self.level[name] = level + rng.normal(0, spread) + 0.03 * self.fields.sheet(log_uniform(rng, 100, 900))
+            self.level[name] = (
+                level + rng.normal(0, spread) + 0.05 * level * self.fields.sheet(log_uniform(rng, 150, 1200))
+            )
+        dimming = rng.uniform(0.65, 1.15)
+        for name in (*INNER, "onl", "elm", "myoid"):
+            self.level[name] *= dimming
         self.thickness["rnfl"] *= np.exp(0.5 * self.fields.sheet(1500))
         for faint, beside in (("elm", "myoid"), ("iz", "os"), ("subretinal", "rpe"), ("bruch", "capillaris")):
             self.fade(faint, beside, float(np.clip(rng.uniform(-0.8, 1.2), 0, 1)))
@@ -73,12 +92,12 @@ class _Builder:
         return soft_step((self.z - top) / edge_um) * soft_step((bottom - self.z) / edge_um)
 
     def add_fovea(self, radius: Floats) -> None:
-        width = self.rng.uniform(350, 750)
+        width = self.rng.uniform(450, 900)
         pit = np.exp(-((radius / width) ** self.rng.uniform(1.6, 2.4)))
         for name in INNER:
             self.thickness[name] *= (1 - 0.97 * pit) * (1 + 0.3 * np.exp(-((radius / (3 * width)) ** 2)))
-        self.thickness["rnfl"] += 7 * pit
-        self.thickness["onl"] *= 1 + self.rng.uniform(0.3, 0.9) * pit
+        self.thickness["rnfl"] = self.thickness["rnfl"] * (0.3 + np.tanh(radius / 2500)) + 4 * pit
+        self.thickness["onl"] *= 1 + self.rng.uniform(0.2, 0.7) * pit
         self.thickness["os"] *= 1 + np.exp(-((radius / 250) ** 2))
 
     def add_nerve_head(self, radius: Floats) -> None:
@@ -115,40 +134,59 @@ class _Builder:
             self.thickness["inl"] *= 1 + swelling
             self.thickness["onl"] *= 1 + swelling
 
-    def stack_layers(self, bruch_um: float) -> tuple[Floats, Floats]:
-        """The layers' reflectivity and their texture strength. Edges are sharper in some eyes than in others."""
+    def place_layers(self, bruch_um: float) -> None:
+        """Each layer rests on the one below. The inner retina is soft, so it evens out the bumps beneath it."""
         names = list(LAYERS)
-        top = bruch_um + self.sink - sum(self.thickness[name] for name in names[: names.index("bruch")])
+        top = bruch_um + self.sink + sum(self.thickness[name] for name in names[names.index("bruch") :])
+        give = self.rng.uniform(20, 70) / self.grid.lateral_um
+        for name in reversed(names):
+            rest = gaussian_filter1d(top, give, mode="nearest") if name in (*INNER, "onl") else top
+            top = self.tops[name] = np.minimum(rest - self.thickness[name], top)
+
+    def stack_layers(self) -> tuple[Floats, Floats]:
+        """The layers' reflectivity and their texture strength. Edges are sharper in some eyes than in others."""
         image, strength = np.zeros(self.grid.shape, np.float32), np.zeros(self.grid.shape, np.float32)
         above: Floats | float = 0.0
-        texture_above, edge = 0.0, max(log_uniform(self.rng, 2.5, 7), 0.6 * self.grid.axial_um)
-        for name in names:
-            softness = {"choroid": 4, "sclera": 10}.get(name, 2 if name in (*INNER[1:], "onl") else 1)
-            step = soft_step((self.z - top) / np.float32(edge * softness * self.rng.uniform(0.8, 1.3)))
+        texture_above, edge = 0.0, max(log_uniform(self.rng, 3, 7), 0.6 * self.grid.axial_um)
+        for name in LAYERS:
+            softness = SOFTNESS.get(name, 1)
+            step = soft_step((self.z - self.tops[name]) / np.float32(edge * softness * self.rng.uniform(0.8, 1.3)))
             image += step * (self.level[name] - above)
             strength += step * (LAYERS[name][2] - texture_above)
-            self.tops[name], above, texture_above = top, self.level[name], LAYERS[name][2]
-            top = top + self.thickness[name]
-        return image, strength
+            above, texture_above = self.level[name], LAYERS[name][2]
+        # Light that scatters more than once gives each bright band a skirt, mostly below it.
+        width = self.rng.uniform(8, 18) / self.grid.axial_um
+        skirt = displace(gaussian_filter1d(image, width, axis=1), np.array(0.4 * width))
+        return image + self.rng.uniform(0, 0.5) * np.maximum(skirt - image, 0), strength
+
+    def add_reflex(self, image: Floats) -> None:
+        """The surface shines, most where it is level and mirrors the beam, as at the bottom of the fovea."""
+        rng, surface = self.rng, self.tops["rnfl"]
+        slope = np.gradient(surface, axis=-1) / self.grid.lateral_um
+        mirror = np.exp(-((slope / rng.uniform(0.02, 0.08)) ** 2)) * np.exp(-self.thickness["gcl"] / 12)
+        shine = max(rng.uniform(-0.1, 0.18), 0) * (1 + 0.4 * self.fields.sheet(60)) + rng.uniform(0, 0.7) * mirror
+        image += shine * np.exp(-(((self.z - surface - 3) / max(rng.uniform(4, 8), self.grid.axial_um)) ** 2))
 
     def add_texture(self, image: Floats, strength: Floats) -> None:
         rng, amount = self.rng, log_uniform(self.rng, 0.008, 0.035)
-        for depth_um in (6, 14, 45):
-            grain = self.fields.solid(depth_um * rng.uniform(0.7, 1.4), depth_um * log_uniform(rng, 1.5, 7))
-            image += amount * rng.uniform(0.3, 1.2) * (strength + 0.15) * (grain + rng.uniform(0, 0.25) * grain**2)
+        for depth_um, share in ((6, 1), (14, 0.7), (45, 0.35)):
+            grain = self.fields.solid(depth_um * rng.uniform(0.7, 1.4), depth_um * log_uniform(rng, 2, 7))
+            image += (
+                amount * share * rng.uniform(0.4, 1.2) * (strength + 0.1) * (grain + rng.uniform(0, 0.25) * grain**2)
+            )
         capillaries = np.maximum(self.fields.solid(log_uniform(rng, 7, 14), log_uniform(rng, 14, 40)) - 1.5, 0)
         image += rng.uniform(0, 0.25) * capillaries * self.between(self.tops["gcl"], self.tops["onl"])
 
     def add_choroid(self, image: Floats) -> None:
         """Small vessels under the capillaris, large ones deeper, and the light running out."""
         rng, top, bottom = self.rng, self.tops["choroid"], self.tops["sclera"]
-        for start, end, depth_um in ((top - 8, top + 0.5 * (bottom - top), 18), (top + 40, bottom, 50)):
-            size = depth_um * log_uniform(rng, 0.6, 1.5)
-            vessels = self.fields.solid(size, size * log_uniform(rng, 1.2, 4)) - rng.uniform(-0.8, 0.2)
-            image -= (
-                rng.uniform(0.04, 0.18) * np.tanh(vessels * log_uniform(rng, 0.4, 1.8)) * self.between(start, end, 18)
-            )
-        image *= np.exp(-np.maximum(self.z - top, 0) / log_uniform(rng, 150, 1000))
+        stretch, contrast = log_uniform(rng, 1.6, 4), rng.uniform(0.04, 0.12)
+        for start, end, depth_um in ((top, top + 0.35 * (bottom - top), 16), (top + 30, bottom + 60, 50)):
+            size = depth_um * log_uniform(rng, 0.7, 1.4)
+            stroma = self.fields.solid(size, size * stretch)
+            # Dark vessels are wide and even, and the bright tissue between them is narrow.
+            image += contrast * (np.logaddexp(0, 2 * stroma) / 1.2 - 1) * self.between(start, end, depth_um)
+        image *= np.exp(-np.maximum(self.z - top, 0) / log_uniform(rng, 140, 600))
         image *= 1 + (self.transmission - 1) * soft_step((self.z - top) / 15)
 
     def add_vessels(self, image: Floats) -> None:
@@ -160,14 +198,14 @@ class _Builder:
             vessel *= np.tanh(self.thickness["gcl"] / 25)
             centre = self.tops["gcl"] + rng.uniform(-5, 25)
             image += rng.uniform(0.05, 0.3) * vessel * np.exp(-(((self.z - centre) / (0.6 * calibre_um)) ** 2))
-            image *= 1 - rng.uniform(0.05, 0.5) * vessel * soft_step((self.z - centre - calibre_um) / 15)
-        streaks = log_uniform(rng, 0.005, 0.05) * self.fields.sheet(log_uniform(rng, 12, 80))
-        image *= np.exp(streaks + rng.uniform(0, 0.15) * self.fields.sheet(1500))
+            image *= 1 - log_uniform(rng, 0.03, 0.5) * vessel * soft_step((self.z - centre - calibre_um) / 15)
+        streaks = log_uniform(rng, 0.004, 0.04) * self.fields.sheet(log_uniform(rng, 12, 80))
+        image *= np.exp(streaks + rng.uniform(0, 0.12) * self.fields.sheet(1800))
 
     def add_vitreous(self, image: Floats) -> None:
         rng, surface = self.rng, self.tops["rnfl"]
         vitreous = soft_step((surface - self.z) / 8)
-        image += log_uniform(rng, 0.002, 0.03) * vitreous * (1 + self.fields.solid(60, 300))
+        image += log_uniform(rng, 0.001, 0.02) * vitreous * (1 + self.fields.solid(60, 300))
         if rng.random() < 0.3:
             strand = surface - np.maximum(rng.uniform(0, 200) + 70 * self.fields.sheet(1200), 0)
             visible = np.maximum(1 + self.fields.sheet(300), 0) * log_uniform(rng, 0.03, 0.2)
@@ -200,7 +238,9 @@ def draw_retina(
     radius = np.hypot(eye.y - centre_um[0], eye.x - centre_um[1])
     {"fovea": eye.add_fovea, "nerve_head": eye.add_nerve_head}[region](radius)
     eye.add_surface_disease(diseases)
-    image, strength = eye.stack_layers(bruch_row * grid.axial_um)
+    eye.place_layers(bruch_row * grid.axial_um)
+    image, strength = eye.stack_layers()
+    eye.add_reflex(image)
     eye.add_texture(image, strength)
     eye.add_choroid(image)
     eye.add_solid_disease(image, diseases)

@@ -29,20 +29,20 @@ def draw_stack(seed: int, number: int) -> Floats:
     rng = np.random.default_rng([seed, 0, number])
     spacing = 0.0 if rng.random() < 0.06 else log_uniform(rng, 4, 40 if rng.random() < 0.65 else 250)
     positions = tuple(spacing * (np.arange(SCANS) - SCANS // 2))
-    grid = Grid(positions, STACK_SIZE, STACK_SIZE, log_uniform(rng, 1.9, 7), log_uniform(rng, 5, 26))
-    if rng.random() < 0.07:
+    grid = Grid(positions, STACK_SIZE, STACK_SIZE, rng.triangular(1.8, 3, 7), rng.triangular(4, 10, 28))
+    if rng.random() < 0.04:
         image = draw_texture(rng, grid)
     else:
         image = draw_retina(
             rng,
             grid,
-            bruch_row=min(rng.uniform(380, 560) / grid.axial_um, rng.uniform(170, 220)),
-            region="fovea" if rng.random() < 0.87 else "nerve_head",
+            bruch_row=min(rng.uniform(380, 560) / grid.axial_um, rng.uniform(150, 200)),
+            region="fovea" if rng.random() < 0.9 else "nerve_head",
             centre_um=(rng.normal(0, 700), rng.normal(0, 1000)),
-            diseases=[name for name in DISEASES if rng.random() < 0.13],
+            diseases=[name for name in DISEASES if rng.random() < 0.1],
         ).reflectivity
     fields, x = Fields(rng, grid), np.linspace(-1, 1, STACK_SIZE)
-    curve = rng.normal(0, log_uniform(rng, 5, 40)) * x + rng.normal(-6, 12) * x**2
+    curve = rng.normal(0, log_uniform(rng, 4, 40)) * x + rng.normal(-5, 9) * x**2
     jitter = rng.normal(0, 0.4, STACK_SIZE) * (rng.random() < 0.1)
     true_shift = rng.normal(size=(SCANS, 1, 1)) * rng.integers(2) + log_uniform(rng, 0.05, 2) * fields.sheet(1500)
     misfit = true_shift - np.round(true_shift + log_uniform(rng, 0.05, 0.7) * fields.sheet(600))
@@ -50,7 +50,7 @@ def draw_stack(seed: int, number: int) -> Floats:
     image = displace(image, curve + jitter + misfit * (np.arange(SCANS) != SCANS // 2)[:, None, None], drift)
     image += log_uniform(rng, 0.005, 0.035) * fields.solid(1.2 * grid.axial_um, 1.2 * grid.lateral_um)
     image *= rng.normal(1, log_uniform(rng, 0.002, 0.04), (SCANS, 1, 1)).astype(np.float32)
-    return blur(image, (rng.uniform(0.4, 1.3), rng.uniform(0.4, 1.4))).astype(np.float16)
+    return blur(image, (rng.uniform(0.4, 1.2), rng.uniform(0.5, 1.4))).astype(np.float16)
 
 
 @dataclass(frozen=True)
