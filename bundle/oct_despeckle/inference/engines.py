@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from oct_despeckle.diffusion.denoiser import Network
 from oct_despeckle.diffusion.network import CompactUNet
 from oct_despeckle.diffusion.tracing import to_onnx
+from oct_despeckle.distributed import has_bfloat16
 from oct_despeckle.errors import InputError
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -25,9 +26,9 @@ def pick_precision(precision: str, device: torch.device) -> torch.dtype:
         return PRECISIONS[precision]
     if precision != "auto":
         raise InputError(f"precision must be auto or one of {', '.join(PRECISIONS)}, not {precision!r}")
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    if has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32
 
 
 def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -> Network:

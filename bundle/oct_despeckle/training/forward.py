@@ -1,12 +1,13 @@
-"""The forward process, as the trainer's `prepare_batch`, and the loss that goes with it."""
+"""A training step's forward half: the forward process as `prepare_batch`, the network's pass, and the loss."""
 
 from typing import Any
 
 import torch
 from monai.networks.schedulers import DDPMScheduler
-from torch import Tensor
+from torch import Tensor, nn
 
 from oct_despeckle.diffusion.schedule import noise_levels
+from oct_despeckle.distributed import has_bfloat16
 
 Batch = tuple[Tensor, Tensor, tuple[Tensor], dict[str, Any]]
 
@@ -54,6 +55,12 @@ class GaussianForward:
         timesteps = torch.randint(self.scheduler.num_train_timesteps, (len(x0),), generator=generator).to(device)
         epsilon = torch.randn(x0.shape, generator=generator).to(device)
         return self.scheduler.add_noise(x0, epsilon, timesteps), epsilon, (timesteps,), {}
+
+
+def mixed_precision(inputs: Tensor, network: nn.Module, timesteps: Tensor) -> Tensor:
+    """The network's pass, in bfloat16 where the hardware has it. The trainer's own `amp` covers only CUDA."""
+    with torch.autocast(inputs.device.type, torch.bfloat16, enabled=has_bfloat16(inputs.device)):
+        return network(inputs, timesteps).float()
 
 
 def log_error(prediction: Tensor, target: Tensor) -> Tensor:

@@ -25,8 +25,6 @@ class GuardStep:
         if agree(float(not math.isfinite(engine.state.output["loss"].item()))):
             raise InputError(f"the loss is not finite at step {engine.state.iteration}; try a lower learning_rate")
         if self.max_norm:
-            if engine.scaler:
-                engine.scaler.unscale_(engine.optimizer)
             clip_grad_norm_(engine.network.parameters(), self.max_norm)
 
 

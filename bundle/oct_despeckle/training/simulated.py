@@ -19,7 +19,7 @@ from oct_despeckle.training.patches import Patch
 SCANS = 5
 STACK_SIZE = 256
 #: Anatomy is slow to draw and noise is quick, so a pool of stacks is reused, and renewed one stack at a time.
-POOL, PATCHES_PER_STACK = 300, 200
+POOL, PATCHES_PER_STACK = 300, 300
 SPECKLE_KINDS = 300
 
 
@@ -87,7 +87,7 @@ def anatomy_patch(rng: np.random.Generator, seed: int, index: int, size: int) ->
     choices = [crop(rng, stack, size) for _ in range(rng.integers(1, 4))]
     patch = max(choices, key=lambda choice: choice[SCANS // 2, ::8, ::8].astype(np.float32).std())
     patch = patch[:: rng.choice([-1, 1])] if rng.random() < 0.45 else patch[SCANS // 2 : SCANS // 2 + 1]
-    patch = patch.astype(np.float32)
+    patch = patch[:, :: -1 if rng.random() < 0.04 else 1].astype(np.float32)  # some files have depth running up
     if rng.random() < 0.04:
         return np.full_like(patch, rng.uniform(0, 0.6))
     bend = rng.uniform(-0.25, 0.35)
