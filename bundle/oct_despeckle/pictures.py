@@ -28,3 +28,12 @@ def contact_sheet(columns: Sequence[tuple[str, Floats, Floats | None]]) -> Image
             draw.text((place * pitch + 4, row * (CAPTION + height) + 5), text, 0, font)
             sheet.paste(to_picture(unit), (place * pitch, row * (CAPTION + height) + CAPTION))
     return sheet
+
+
+def stacked(sheets: Sequence[Image.Image]) -> Image.Image:
+    """One above the other."""
+    picture, top = Image.new("L", (max(sheet.width for sheet in sheets), sum(sheet.height for sheet in sheets)), 255), 0
+    for sheet in sheets:
+        picture.paste(sheet, (0, top))
+        top += sheet.height
+    return picture

@@ -28,7 +28,7 @@ from oct_despeckle.inference.inferer import DespeckleInferer
 from oct_despeckle.inference.transforms import LoadImageVolumed
 from oct_despeckle.intensity.noise import estimate_noise
 from oct_despeckle.intensity.scale import as_float, fit_scale
-from oct_despeckle.pictures import contact_sheet
+from oct_despeckle.pictures import contact_sheet, stacked
 
 log = logging.getLogger(__name__)
 
@@ -173,11 +173,7 @@ def _write(folder: Path, summary: list[Row], rows: list[Row], sheets: list[Image
     writer = csv.DictWriter(table, ("case", "subject", "method", *METRICS, "input"), lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: as_text(value) for key, value in row.items()} for row in rows)
-    picture, top = Image.new("L", (max(sheet.width for sheet in sheets), sum(sheet.height for sheet in sheets)), 255), 0
-    for sheet in sheets:
-        picture.paste(sheet, (0, top))
-        top += sheet.height
     with staged(folder / OUTPUTS[0]) as path:
         path.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
         path.with_name(OUTPUTS[1]).write_text(table.getvalue(), encoding="utf-8-sig", errors="backslashreplace")
-        picture.save(path.with_name(OUTPUTS[2]))
+        stacked(sheets).save(path.with_name(OUTPUTS[2]))
