@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from monai.bundle import ConfigParser
+from monai.bundle import ComponentLocator, ConfigParser
 
 from oct_despeckle.errors import InputError, root_cause
 from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS
+
+#: A parser's own would index all of MONAI again for every call.
+LOCATOR = ComponentLocator()
 
 
 @contextmanager
@@ -26,6 +29,7 @@ def parse(names: Sequence[str], **overrides: Any) -> ConfigParser:
     MONAI runs a string that starts with $ and follows one that starts with @ or %, so paths come as `Path`.
     """
     parser = ConfigParser()
+    parser.locator = LOCATOR
     parser.read_config([CONFIGS / f"{name}.json" for name in names])
     for key, value in {"bundle_root": BUNDLE_ROOT, **overrides}.items():
         if key not in parser:

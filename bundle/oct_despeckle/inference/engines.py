@@ -16,12 +16,13 @@ from oct_despeckle.distributed import has_bfloat16
 from oct_despeckle.errors import InputError
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+OPENVINO_PRECISIONS = {torch.float32: "f32", torch.bfloat16: "bf16"}
 #: Compiling for OpenVINO takes about a second, which this many pixels earn back.
 PIXELS_WORTH_COMPILING = 6_000_000
 
 
 def pick_precision(precision: str, device: torch.device) -> torch.dtype:
-    """The dtype of the convolutions. Everything around them stays float32."""
+    """The dtype of the network's arithmetic. Scaling and sampling stay float32."""
     if precision in PRECISIONS:
         return PRECISIONS[precision]
     if precision != "auto":
@@ -37,8 +38,8 @@ def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -
     dtype = pick_precision(precision, device)
     # A network that is still learning would leave its compiled copy behind.
     frozen = isinstance(network, CompactUNet) and not any(p.requires_grad for p in network.parameters())
-    if frozen and device.type == "cpu" and dtype == torch.float32 and pixels >= PIXELS_WORTH_COMPILING:
-        return compile_openvino(network, torch.get_num_threads(), workers)
+    if frozen and device.type == "cpu" and dtype in OPENVINO_PRECISIONS and pixels >= PIXELS_WORTH_COMPILING:
+        return compile_openvino(network, dtype, torch.get_num_threads(), workers)
 
     def run(x: Tensor, timesteps: Tensor) -> Tensor:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
@@ -60,7 +61,7 @@ def import_openvino() -> ModuleType:
 
 
 @lru_cache(maxsize=2)
-def compile_openvino(network: CompactUNet, threads: int, streams: int) -> Network:
+def compile_openvino(network: CompactUNet, dtype: torch.dtype, threads: int, streams: int) -> Network:
     core, graph = import_openvino().Core(), to_onnx(network, 1 + network.neighbours, ("image", "timesteps"))
     settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams, "ENABLE_CPU_PINNING": False}
     lock = threading.Lock()
@@ -69,7 +70,7 @@ def compile_openvino(network: CompactUNet, threads: int, streams: int) -> Networ
     def compiled_for(shape: tuple[int, ...]) -> Any:
         model = core.read_model(graph)
         model.reshape({"image": shape, "timesteps": shape[:1]})
-        return core.compile_model(model, "CPU", {**settings, "INFERENCE_PRECISION_HINT": "f32"})
+        return core.compile_model(model, "CPU", {**settings, "INFERENCE_PRECISION_HINT": OPENVINO_PRECISIONS[dtype]})
 
     def run(x: Tensor, timesteps: Tensor) -> Tensor:
         with lock:

@@ -8,7 +8,7 @@ from scipy.ndimage import distance_transform_edt
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.intensity.noise import local_noise
 
-SAMPLED_SCANS = 7
+SAMPLED_SCANS = 5
 SAMPLED_PIXELS = 200_000
 #: Floats this large mark invalid pixels, as in Heidelberg's files.
 INVALID_ABOVE = 1e37
