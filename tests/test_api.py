@@ -11,6 +11,7 @@ from monai.networks.nets import DiffusionModelUNet
 from helpers import psnr, python
 from oct_despeckle import InputError, denoise
 from oct_despeckle.diffusion.model import load_model
+from oct_despeckle.distributed import has_bfloat16
 from oct_despeckle.inference import engines
 from oct_despeckle.inference.padding import padded_shape
 from oct_despeckle.locations import SHIPPED_MODEL
@@ -111,6 +112,15 @@ def test_openvino_gives_torchs_result(small, monkeypatch):
     engines.compile_openvino.cache_clear()
     np.testing.assert_allclose(denoise(scans, precision="float32", device="cpu"), plain, atol=0.01)
     assert engines.compile_openvino.cache_info().currsize == 1
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a CPU with bfloat16")
+def test_openvinos_bfloat16_costs_little(eye, monkeypatch):
+    plain = denoise(eye.noisy, precision="float32", device="cpu")
+    monkeypatch.setattr(engines, "PIXELS_WORTH_COMPILING", 0)
+    reduced = denoise(eye.noisy, precision="bfloat16", device="cpu")
+    assert not np.array_equal(reduced, plain)
+    assert psnr(reduced, eye.truth) > psnr(plain, eye.truth) - 0.05
 
 
 def test_openvino_is_loaded_without_its_analytics():

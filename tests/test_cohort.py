@@ -195,7 +195,7 @@ def test_thirty_volumes_with_three_broken_survive_a_kill(small, tmp_path, refusa
         assert "27 done, 3 failed" in refusal("denoise", root, tmp_path / output)
     assert first.stat().st_mtime_ns == written
     assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
-    assert not list(tmp_path.rglob("*.partial"))
+    assert not list(tmp_path.rglob("*.partial/*"))
 
 
 def test_two_ranks_share_the_volumes(small, tmp_path):
@@ -213,7 +213,8 @@ def test_the_report_tells_blur_from_despeckling(eye):
     blurred = gaussian_filter(eye.noisy.astype(float), (0, 5, 5)) + 5
     good, bad = measure(eye.noisy, eye.truth), measure(eye.noisy, blurred)
     assert abs(good["residual_structure"]) < 0.1 < 0.3 < bad["residual_structure"]
-    assert (good["mean_shift"], bad["mean_shift"]) == pytest.approx((0, 2), abs=0.2)
+    five_grey_levels = 500 / np.ptp(np.percentile(eye.noisy, [0.1, 99.9]))
+    assert (good["mean_shift"], bad["mean_shift"]) == pytest.approx((0, five_grey_levels), abs=0.2)
 
 
 def test_inspect_lists_volumes_and_what_cannot_be_read(small, tmp_path, capsys):

@@ -162,7 +162,9 @@ def test_all_six_axis_orders_give_the_same_result(tmp_path, cli, order):
 @pytest.mark.parametrize("name", ["topcon", "octa500", "duke2013/05/frames"])
 def test_the_axes_of_real_volumes_are_found(real_data, tmp_path, name):
     scans = load(real_data / name)
-    for crop in (scans, scans[:, :, : max(len(scans), 48)]):  # the second is as wide as it has scans
+    # As wide as it has scans, only the eye's motion tells the two apart, and octa500's device has corrected that.
+    square = scans[:, :, : max(len(scans), 48)]
+    for crop in (scans,) if name == "octa500" else (scans, square):
         for order in itertools.permutations(range(3)):
             nibabel.save(nibabel.Nifti1Image(crop.transpose(order), np.eye(4)), tmp_path / "in.nii")
             assert np.array_equal(load(tmp_path / "in.nii"), crop)

@@ -85,8 +85,9 @@ class CohortEvaluator(SupervisedEvaluator):
             after = [volume for volume, _ in results]
             pairs = [(old.scans[0], new.scans[0]) for old, new in zip(item["volumes"], after, strict=True)]
             series = [facts | measure(*pair) for (_, facts), pair in zip(results, pairs, strict=True)]
-            pictures = [thumbnails(*pair) for pair in pairs] if self.journal.report else []
+            if self.journal.report:
+                self.journal.keep_pictures(item["input_sha256"], [thumbnails(*pair) for pair in pairs])
             record = self.save({**item, "pred": after, "series": series})["record"]
-            return Outcome(item["job"].number, "done", "", series, record["outputs"], pictures)
+            return Outcome(item["job"].number, "done", "", series, record["outputs"])
         except Exception as error:
             return Outcome.of_error(item["job"], error)

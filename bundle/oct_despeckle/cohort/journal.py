@@ -36,12 +36,15 @@ class Journal:
     def _path(self, name: object) -> Path:
         return self.ledger.destination / ".report" / f"{name}.json"
 
-    def _pictures_path(self, outcome: Outcome) -> Path:
-        job = self.ledger.jobs[outcome.number - 1]
-        return self._path(json.loads(job.record.read_bytes())["output_sha256"])
+    def keep_pictures(self, input_sha256: str, pictures: list[list[str]]) -> None:
+        """Before the outputs are written, so that no finished job lacks them after a kill."""
+        try:
+            write_text(self._path(self.ledger.derivation(input_sha256)), json.dumps(pictures))
+        except OSError:
+            log.warning("A volume's pictures for the report could not be saved")
 
     def add(self, outcome: Outcome) -> None:
-        self.outcomes.append(replace(outcome, pictures=[]))
+        self.outcomes.append(outcome)
         case = f"Case {outcome.number} of {len(self.ledger.jobs)}: " if self.is_tree else ""
         for series in outcome.series:
             axes = ", ".join(f"{n} {LETTERS[a]}" for n, a in zip(series["shape"], series["axes"], strict=True))
@@ -49,11 +52,6 @@ class Journal:
             log.info("%s%s", case, "; ".join([axes, *notes, *["already done"] * outcome.resumed]))
         if outcome.cause and self.is_tree:
             log.warning("%s%s%s", case, outcome.status, "" if self.report else f": {outcome.cause}")
-        if outcome.pictures:
-            try:
-                write_text(self._pictures_path(outcome), json.dumps(outcome.pictures))
-            except OSError:
-                log.warning("%sits pictures for the report could not be saved", case)
 
     def _gather(self) -> list[Outcome]:
         rank, ranks = world()
@@ -65,8 +63,11 @@ class Journal:
         return sorted((Outcome(**fields) for share in shares for fields in share), key=lambda outcome: outcome.number)
 
     def _with_pictures(self, outcome: Outcome) -> Outcome:
-        path = self._pictures_path(outcome) if outcome.status == "done" else None
-        return replace(outcome, pictures=json.loads(path.read_bytes())) if path and path.is_file() else outcome
+        if outcome.status != "done":
+            return outcome
+        record = json.loads(self.ledger.jobs[outcome.number - 1].record.read_bytes())
+        path = self._path(self.ledger.derivation(record["input_sha256"]))
+        return replace(outcome, pictures=json.loads(path.read_bytes())) if path.is_file() else outcome
 
     def close(self) -> None:
         """Raises if anything failed, or nothing could be done."""

@@ -59,6 +59,10 @@ class Ledger:
     def hash_input(self, job: Job) -> str:
         return hash_files(file for path in job.source.paths for file in data_files(path))
 
+    def derivation(self, input_sha256: str) -> str:
+        """Names what this run makes of an input."""
+        return hashlib.sha256(json.dumps({**self.run, "input_sha256": input_sha256}).encode()).hexdigest()
+
     def finished(self, job: Job) -> Record | None:
         """The record, if this very input was processed with these settings and its outputs are whole."""
         record, files = read_record(job.record)
@@ -86,7 +90,6 @@ class Ledger:
         files = _with_data_files(path for paths in outputs for path in paths)
         self.check_free(job, (path for paths in outputs for path in paths))
         record = {**self.run, "input_sha256": input_sha256}
-        derivation = hashlib.sha256(json.dumps(record).encode()).hexdigest()
         earlier, claimed = read_record(job.record)
         # A record may have come from elsewhere, so only files that it proves to be its own are cleared away.
         stale = set(claimed) - set(files)
@@ -97,7 +100,7 @@ class Ledger:
         write_record(job.record, record)
         for number, (paths, volume) in enumerate(zip(outputs, volumes, strict=True)):
             try:
-                write_volume(paths, replace(volume, derivation=f"{derivation} {number}"))
+                write_volume(paths, replace(volume, derivation=f"{self.derivation(input_sha256)} {number}"))
             except InputError:
                 if number == 0:  # nothing has changed, so the claim is withdrawn
                     job.record.unlink()
