@@ -32,7 +32,7 @@ class Repeat(Speckle):
     number: int = 0
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
-        return super().draw(np.random.default_rng([rng.integers(2**31), self.number]), shape)
+        return super().draw(np.random.default_rng([int(rng.integers(2**31)), self.number]), shape)
 
 
 @dataclass(frozen=True)

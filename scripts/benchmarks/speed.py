@@ -1,5 +1,7 @@
 """Time and peak memory through each door, on simulated scans. Run it on an idle machine.
 
+It needs the `benchmark` extra.
+
 python scripts/benchmarks/speed.py [api] [doors] [formats] [cohort] [long] [peers]
 """
 
@@ -15,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from classical import PEERS
 from common import print_table, timed
 
 from oct_despeckle import denoise, workflows
@@ -26,6 +29,7 @@ from oct_despeckle.locations import BUNDLE_ROOT
 from oct_despeckle.simulation.volumes import simulate
 
 Rows = Iterator[dict[str, object]]
+SIZES = {"one.png": 1, "small.nii": 32, "large.nii": 500}
 
 
 @cache
@@ -64,6 +68,7 @@ def api(_: Path) -> Rows:
         ((128, 256, 256), {}),
         ((8, 1024, 1000), {}),
         ((8, 512, 500), {"steps": 5}),
+        ((8, 512, 500), {"steps": 5, "eta": 1.0}),
         ((1, 512, 500), {"sampler": "ddpm"}),
     ]
     for shape, options in cases:
@@ -72,30 +77,41 @@ def api(_: Path) -> Rows:
 
 
 def peers(_: Path) -> Rows:
-    from bm3d import bm3d
-    from skimage.restoration import denoise_nl_means
-
-    (paper,), scan = workflows.build(["train", "paper"], ["network_def"]), scans(1)[0].astype(np.float32)
+    (paper,), volume = workflows.build(["train", "paper"], ["network_def"]), scans(7).astype(np.float32)
     with torch.inference_mode():
-        for name, job in {
-            "the paper's network, one pass": lambda: paper(torch.randn(1, 1, 512, 512), torch.tensor([46])),
-            "BM3D": lambda: bm3d(scan, 30),
-            "non-local means": lambda: denoise_nl_means(scan, 7, 11, 20, sigma=30),
-        }.items():
-            yield {"peer, on 512 x 500": name, "ms a scan": round(best_ms(job))}
+        ms = best_ms(lambda: paper(torch.randn(1, 1, 512, 512), torch.tensor([46])))
+    yield {"peer, on 512 x 500": "the paper's network, one pass", "ms a scan": round(ms)}
+    for name, (peer, settings) in PEERS.items():
+        job = partial(peer, volume, settings[len(settings) // 2])
+        ms = 1000 * timed(job)[1] / len(volume) if name == "BM4D" else best_ms(job)  # BM4D does every scan
+        yield {"peer, on 512 x 500": name, "ms a scan": round(ms)}
 
 
 def doors(folder: Path) -> Rows:
-    png, volume = save(folder / "one.png", scans(1)[0]), save(folder / "large.nii", scans(500))
+    png, small, large = (save(folder / name, scans(count).squeeze()) for name, count in SIZES.items())
+    for index in range(300):
+        save(folder / f"tree/{index}.nii", np.roll(scans(4, 128, 128), index, axis=2))
     bundle = ("monai.bundle", "run", "inference", "--config_file", "configs/inference.json")
-    for name, arguments in {
-        "`--help`": ("oct_despeckle", "--help"),
-        "`denoise`, one 512 x 500 PNG": ("oct_despeckle", "denoise", png, folder / "a.png"),
-        "`denoise`, a 500 x 512 x 500 NIfTI": ("oct_despeckle", "denoise", volume, folder / "a.nii"),
-        "`monai.bundle run inference`, the same": (*bundle, "--dataset_dir", volume, "--output_dir", folder / "b"),
-        "`fuse`, 32 x 512 x 500": ("oct_despeckle", "fuse", save(folder / "small.nii", scans(32)), folder / "c.nii"),
-    }.items():
-        yield dict(zip(("command", "s", "peak GB"), (name, *command(*arguments)), strict=True))
+    jobs = {
+        "`--help`": ("--help",),
+        "`denoise`, one PNG": ("denoise", png, folder / "a.png"),
+        "`denoise`, 32 scans": ("denoise", small, folder / "a.nii"),
+        "`denoise`, 500 scans": ("denoise", large, folder / "b.nii"),
+        "`monai.bundle run inference`, 500 scans": (*bundle, "--dataset_dir", large, "--output_dir", folder / "c"),
+        "`denoise`, 300 volumes of 4 x 128 x 128": ("denoise", folder / "tree", folder / "d"),
+        "the same again, which only checks and reports": ("denoise", folder / "tree", folder / "d"),
+        "`inspect`, those 300": ("inspect", folder / "tree"),
+        "`preview`, 500 scans": ("preview", large, folder / "e.png"),
+        "`evaluate`, one PNG": ("evaluate", png),
+        "`evaluate`, 500 scans": ("evaluate", large),
+        "`fuse`, 32 scans": ("fuse", small, folder / "f.nii"),
+        "`train --steps 200`, 32 scans": ("train", small, folder / "g", "--steps", 200),
+        "`train --steps 200`, 500 scans": ("train", large, folder / "h", "--steps", 200),
+        "`export`, ONNX": ("export", folder / "i.onnx"),
+    }
+    for name, arguments in jobs.items():
+        seconds, peak = command(*([] if arguments[0] == bundle[0] else ["oct_despeckle"]), *arguments)
+        yield {"command, on scans of 512 x 500": name, "s": f"{seconds:.1f}", "peak GB": peak}
 
 
 def formats(folder: Path) -> Rows:
