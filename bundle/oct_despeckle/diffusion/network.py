@@ -51,9 +51,10 @@ class LastUpBlock(nn.Module):
     def forward(self, hidden_states: Tensor, res_hidden_states_list: list[Tensor], temb: Tensor, **_: Any) -> Tensor:
         block: Any = self.resnets[0]
         coarse, (fine,) = hidden_states, res_hidden_states_list
-        step = block.time_emb_proj(temb.relu())[:, :, None, None]
-        inner = self._merge(block.conv1, coarse.relu(), fine.relu(), step)
-        return block.conv2(inner.relu()) + self._merge(block.skip_connection.conv, coarse, fine, 0.0)
+        activate = block.nonlinearity
+        step = block.time_emb_proj(activate(temb))[:, :, None, None]
+        inner = self._merge(block.conv1, activate(coarse), activate(fine), step)
+        return block.conv2(activate(inner)) + self._merge(block.skip_connection.conv, coarse, fine, 0.0)
 
 
 class CompactUNet(DiffusionModelUNet):
@@ -108,7 +109,7 @@ class CompactUNet(DiffusionModelUNet):
                 if isinstance(child, nn.GroupNorm):
                     setattr(module, name, nn.Identity())
                 elif isinstance(child, nn.SiLU):
-                    setattr(module, name, nn.ReLU())
+                    setattr(module, name, nn.LeakyReLU(0.1))  # without norms, plain ReLUs go dead in training
         nn.init.normal_(self.class_embedding.weight, std=0.3)
 
     def forward(self, x: Tensor, timesteps: Tensor | None = None) -> Tensor:  # type: ignore[override]
@@ -116,16 +117,17 @@ class CompactUNet(DiffusionModelUNet):
         if timesteps is None:
             timesteps = torch.full((len(x),), 45, device=x.device)
         sigma = self.sigmas[timesteps].view(-1, 1, 1, 1)
-        y = x[:, :1] * (1 + sigma**2).sqrt()
-        level = smooth(y)
+        gain = (1 + sigma**2).sqrt()
+        level = smooth(x[:, :1]) * gain
         m = enlarge(level)
-        z = (y - m) / sigma
-        present = ~x[:, 1:, :1, :1].isnan()
-        context = torch.where(present, discount_nulls((x[:, 1:] - m) / sigma), 0.0)
-        features = F.pixel_unshuffle(torch.cat([z / 2, discount_nulls(z), context], dim=1), 2)
-        features = torch.cat([features, (level + 0.2) / (sigma**2 + 0.02).sqrt()], dim=1)
+        z = F.pixel_unshuffle((x[:, :1] * gain - m) / sigma, 2)
+        # All channels go through one expression, which OpenVINO fuses into a single pass.
+        present, gains = ~x[:, :, :1, :1].isnan(), torch.cat([gain, torch.ones_like(x[:, 1:, :1, :1])], dim=1)
+        evidence = torch.where(present, discount_nulls((x * gains - m) / sigma), 0.0)
+        brightness = (level + 0.2) / (sigma**2 + 0.02).sqrt()
+        features = torch.cat([z / 2, F.pixel_unshuffle(evidence, 2), brightness], dim=1)
         features = features.contiguous(memory_format=torch.channels_last)
-        heads = super().forward(features, timesteps, class_labels=present.sum(dim=(1, 2, 3)))
-        gate, correction = F.pixel_shuffle(heads.float().contiguous(), 2).split(1, dim=1)
+        heads = super().forward(features, timesteps, class_labels=present[:, 1:].sum(dim=(1, 2, 3)))
+        gate, correction = heads.float().contiguous().split(4, dim=1)
         gate = gate + 1 / (1 + (sigma / 0.05) ** 2)  # starts open for clean scans
-        return m + sigma * (gate * z + correction / 2)
+        return m + F.pixel_shuffle(sigma * (gate * z + correction / 2), 2)
