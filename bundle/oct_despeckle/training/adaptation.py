@@ -39,7 +39,7 @@ def fused_patch(
     """A raw patch, and as its label the fusion of its neighbours, whose noise is independent of its own."""
     block = _pick(rng, blocks)
     raw, fused = max((_crop(rng, block, size) for _ in range(2)), key=lambda pair: pair[1].std())[:, None]
-    added, footprint = draw_lesions(rng, raw.shape, block.masking) if lesions else (0, np.zeros_like(raw[0]))
+    added, footprint = draw_lesions(rng, raw, block.masking) if lesions else (0, np.zeros_like(raw[0]))
     sigma = block.sigma * (rng.lognormal(0, 0.05) if lesions else 1)
     image = arrange_context(rng, raw + added)
     return {
@@ -68,7 +68,7 @@ def transplanted_patch(rng: np.random.Generator, index: int, size: int, *, block
     block = _pick(rng, blocks)
     anatomy = anatomy_patch(rng, seed, index, size)
     floor = rng.uniform(max(-0.95, min(-1 + 1.5 * block.sigma, -0.3)), max(-0.9, min(-1 + 3 * block.sigma, 0)))
-    lesions, footprint = draw_lesions(rng, anatomy.shape, block.masking)
+    lesions, footprint = draw_lesions(rng, anatomy, block.masking)
     truth = floor + anatomy * (rng.uniform(0.6, 1) - floor) + lesions
     scans = truth + np.stack([_speckle(rng, block, size) for _ in truth]) * rng.uniform(0.85, 1.05)
     label, sigma = truth[None, len(truth) // 2], np.asarray(block.sigma * rng.lognormal(0, 0.08))

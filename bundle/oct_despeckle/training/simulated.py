@@ -27,7 +27,7 @@ SPECKLE_KINDS = 300
 def draw_stack(seed: int, number: int) -> Floats:
     """Five neighbouring scans of reflectivity, as alignment by whole pixels leaves them."""
     rng = np.random.default_rng([seed, 0, number])
-    spacing = 0.0 if rng.random() < 0.06 else log_uniform(rng, 4, 40 if rng.random() < 0.65 else 250)
+    spacing = 0.0 if rng.random() < 0.06 else log_uniform(rng, *((4, 40) if rng.random() < 0.68 else (30, 500)))
     positions = tuple(spacing * (np.arange(SCANS) - SCANS // 2))
     grid = Grid(positions, STACK_SIZE, STACK_SIZE, rng.triangular(1.8, 3, 7), rng.triangular(4, 10, 28))
     if rng.random() < 0.04:
@@ -155,7 +155,7 @@ def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int
     reflectivity = anatomy_patch(rng, seed, index, size)
     tile = draw_tile(seed, int(rng.integers(SPECKLE_KINDS)))
     display = Display.random(rng, tile.std)
-    lesions, footprint = draw_lesions(rng, reflectivity.shape, tile.std**2 / tile.measured / display.snr_db)
+    lesions, footprint = draw_lesions(rng, reflectivity, tile.std**2 / tile.measured / display.snr_db)
     noise = speckle_patch(rng, tile, reflectivity)
     reflectivity = reflectivity + lesions
     scans = display.show(reflectivity, noise).round()
@@ -178,7 +178,7 @@ def clean_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -
     reflectivity, span = anatomy_patch(rng, seed, index, size), rng.uniform(100, 250)
     grain = blur(rng.standard_normal(reflectivity.shape, np.float32), (rng.uniform(0.7, 1.5), rng.uniform(0.7, 1.8)))
     strength = log_uniform(rng, 0.01, 0.07) + rng.integers(2) * rng.uniform(0.05, 0.25) * reflectivity**2
-    lesions, footprint = draw_lesions(rng, reflectivity.shape, 0.02)
+    lesions, footprint = draw_lesions(rng, reflectivity, 0.02)
     truth = span * (reflectivity + strength * grain + lesions)
     scans, middle = (truth + rng.uniform(0, 1) * rng.standard_normal(truth.shape, np.float32)).round(), len(truth) // 2
     sigma = max(estimate_noise(scans[middle]) * rng.lognormal(0.1, 0.2), span / 200)

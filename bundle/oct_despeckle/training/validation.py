@@ -26,7 +26,7 @@ class LesionPairs(Dataset[Patch]):
         rng = np.random.default_rng([2**32, index // 2])
         patch = {key: np.array(value, np.float32) for key, value in self.data(rng, 0, self.size).items()}
         if index % 2:
-            lesions, _ = draw_lesions(rng, patch["label"].shape, float(patch.get("masking", patch["sigma"])))
+            lesions, _ = draw_lesions(rng, patch["label"], float(patch.get("masking", patch["sigma"])))
             patch["image"][:1] += lesions
             patch["label"] += lesions
         return patch
