@@ -49,10 +49,10 @@ def fusion(volume: Floats, radius: int, weights: str = "patch") -> Floats:
 
 #: Each peer, and the settings that `tune` tries.
 PEERS: dict[str, tuple[Callable[[Floats, Any], Floats], Sequence[Any]]] = {
-    "Gaussian blur": (blur, list(product((0.7, 1, 1.4, 2, 2.8), (1.4, 2, 2.8, 4, 5.6)))),
-    "non-local means": (non_local_means, list(product((5, 7, 11, 15), (0.2, 0.3, 0.45, 0.6, 0.8)))),
-    "BM3D": (bm3d, (1, 1.2, 1.4, 1.7, 2, 2.4)),
-    "BM4D": (bm4d, (1, 1.25, 1.6, 2, 2.5)),
+    "Gaussian blur": (blur, list(product((0.7, 1, 1.4, 2, 2.8), (2, 2.8, 4, 5.6, 8)))),
+    "non-local means": (non_local_means, list(product((7, 11, 15, 21), (0.3, 0.37, 0.45, 0.6)))),
+    "BM3D": (bm3d, (1, 1.2, 1.4, 1.7, 2)),
+    "BM4D": (bm4d, (0.8, 1, 1.25, 1.6, 2)),
     "registered mean": (lambda volume, radius: fusion(volume, radius, "mean"), (1, 2, 3)),
     "self-fusion": (fusion, (1, 2, 3)),
 }

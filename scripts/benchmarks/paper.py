@@ -8,8 +8,7 @@ a sweep of t, the samplers and a verdict on each claim, and saves the paper's fi
 
 import argparse
 import json
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,25 +26,27 @@ from oct_despeckle.arrays import Floats
 from oct_despeckle.evaluation import metrics
 from oct_despeckle.evaluation.regions import find_regions
 from oct_despeckle.evaluation.statistics import summarise
+from oct_despeckle.files.atomic import staged
 from oct_despeckle.intensity.scale import fit_scale
 from oct_despeckle.pictures import contact_sheet, stacked
 
 PAPER, OURS = "the paper's recipe", "ours"
 SWEEP = (0, 20, 30, 36, 41, 46, 51, 56, 62, 70, 85, 100)
 PICTURED = (0, 20, 41, 46, 51, 70)
-#: From a raw volume and its SNR, the middle scan.
-Method = Callable[[Floats, int], Floats]
 
 
-def tuned(name: str) -> Method:
-    """A classical peer, with the best setting for each SNR on part of a test eye whose truth it may see."""
-    part = np.s_[..., 64:256, 64:192]
-    best = {eye.snr_db: classical.tune(name, eye.raw[part], middle(eye.truth)[part]) for eye in eyes("fovea")[::2]}
-    print(f"{name}, settings by SNR: {best}", flush=True)
-    return lambda raw, snr_db: classical.PEERS[name][0](raw, best[snr_db])
+def tuned(name: str, folder: Path) -> Floats:
+    """A classical peer's results, with the best setting for each SNR on part of a test eye whose truth it may see."""
+    path, part = folder / f"peers/{name}.npy", np.s_[..., 64:256, 64:192]
+    if not path.exists():
+        best = {eye.snr_db: classical.tune(name, eye.raw[part], middle(eye.truth)[part]) for eye in eyes("fovea")[::2]}
+        print(f"{name}, settings by SNR: {best}", flush=True)
+        with staged(path) as stage:
+            np.save(stage, [classical.PEERS[name][0](eye.raw, best[eye.snr_db]) for eye in eyes("fovea")])
+    return np.load(path)
 
 
-def run_pmfn(network: PMFN, raw: Floats, _: int) -> Floats:
+def run_pmfn(network: PMFN, raw: Floats) -> Floats:
     scale = fit_scale(raw)
     scans = contenders.with_neighbours(np.stack([scale.to_unit(scan) for scan in raw]), len(raw) // 2)
     return scale.restore(network(torch.from_numpy(scans)[None])[0, 0].numpy(), middle(raw))
@@ -53,6 +54,11 @@ def run_pmfn(network: PMFN, raw: Floats, _: int) -> Floats:
 
 def alone(model: Path, raw: Floats, **options: Any) -> Floats:
     return denoise(middle(raw), model=model, **options)
+
+
+def at_best_t(model: Path, eye: Eye, ts: Iterable[int]) -> Floats:
+    """The paper picks t by eye, so its recipe gets the best there is."""
+    return max((alone(model, eye.raw, t=t) for t in ts), key=lambda scan: psnr(scan, middle(eye.truth)))
 
 
 def save_sheet(path: Path, rows: list[tuple[Eye, dict[str, Floats]]]) -> None:
@@ -74,12 +80,12 @@ def sweep(name: str, model: Path, picture: Path) -> dict[int, dict[int, float]]:
     return curves
 
 
-def table_one(methods: dict[str, Method], picture: Path) -> dict[tuple[str, str], dict[str, Any]]:
+def table_one(methods: dict[str, list[Floats]], picture: Path) -> dict[tuple[str, str], dict[str, Any]]:
     """Prints the table, and returns its cells by method and metric, each with its p beside PMFN."""
     rows, truths, shown = [], dict[str, list[float]](), []
     for number, eye in enumerate(eyes("fovea")):
         raw, regions = middle(eye.raw), find_regions(middle(eye.raw))
-        results = {name: method(eye.raw, eye.snr_db) for name, method in methods.items()}
+        results = {name: scans[number] for name, scans in methods.items()}
         for name, scan in results.items():
             figures = metrics.region_figures(scan, regions) | metrics.edge_figures(scan, raw)
             rows.append({"subject": number, "method": name, "psnr": psnr(scan, middle(eye.mean)), **figures})
@@ -148,17 +154,17 @@ def main() -> None:
 
     curves = {name: sweep(name, model, folder / f"figure-2-{model.name}.png") for name, model in models.items()}
     best = {name: {snr: max(curve, key=curve.__getitem__) for snr, curve in curves[name].items()} for name in models}
-    methods: dict[str, Method] = {
-        "raw": lambda raw, _: middle(raw),
-        **{name: tuned(name) for name in classical.PEERS},
-        "PMFN": partial(run_pmfn, pmfn),
-        PAPER: lambda raw, snr_db: alone(models[PAPER], raw, t=best[PAPER][snr_db]),
-        "ours, scan by scan": lambda raw, _: alone(models[OURS], raw),
-        OURS: lambda raw, _: middle(denoise(raw, model=models[OURS])),
+    tests, near = eyes("fovea"), {snr: range(max(t - 4, 1), min(t + 5, 101)) for snr, t in best[PAPER].items()}
+    methods = {
+        "raw": [middle(eye.raw) for eye in tests],
+        **{name: list(tuned(name, folder)) for name in classical.PEERS},
+        "PMFN": [run_pmfn(pmfn, eye.raw) for eye in tests],
+        PAPER: [at_best_t(models[PAPER], eye, near[eye.snr_db]) for eye in tests],
+        "ours, scan by scan": [alone(models[OURS], eye.raw) for eye in tests],
+        OURS: [middle(denoise(eye.raw, model=models[OURS])) for eye in tests],
     }
     cells = table_one(methods, folder / "figure-3.png")
-    eye = eyes("fovea")[2]
-    compare_samplers({name: (model, best[name][eye.snr_db]) for name, model in models.items()}, eye)
+    compare_samplers({name: (model, best[name][tests[2].snr_db]) for name, model in models.items()}, tests[2])
     for name in models:
         judge(name, curves[name], cells)
 

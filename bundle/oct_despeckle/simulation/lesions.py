@@ -25,7 +25,7 @@ def draw_lesions(rng: np.random.Generator, anatomy: Floats, noise: float) -> tup
     """
     scans, rows, columns = shape = anatomy.shape
     alike = likeness(anatomy, noise)
-    own = 1.0 if scans == 1 else max(alike, 0.04)
+    own = 1.0 if scans == 1 else max(0.55 * alike, 0.02)
     lesions, footprint = np.zeros(shape, np.float32), np.zeros((rows, columns), np.float32)
     expected = (0.5 + scans) * rows * columns / 110**2
     for _ in range(rng.poisson(expected) if rng.random() < 0.65 else 0):
