@@ -82,8 +82,11 @@ def peers(_: Path) -> Rows:
         ms = best_ms(lambda: paper(torch.randn(1, 1, 512, 512), torch.tensor([46])))
     yield {"peer, on 512 x 500": "the paper's network, one pass", "ms a scan": round(ms)}
     for name, (peer, settings) in PEERS.items():
-        job = partial(peer, volume, settings[len(settings) // 2])
-        ms = 1000 * timed(job)[1] / len(volume) if name == "BM4D" else best_ms(job)  # BM4D does every scan
+        setting = settings[len(settings) // 2]
+        if name == "BM4D":  # it does every scan, and takes minutes, so a sixteenth of the volume stands for it
+            ms = 16_000 * timed(partial(peer, volume[:, 192:320, :125], setting))[1] / len(volume)
+        else:
+            ms = best_ms(partial(peer, volume, setting))
         yield {"peer, on 512 x 500": name, "ms a scan": round(ms)}
 
 
