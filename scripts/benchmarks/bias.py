@@ -72,6 +72,24 @@ def smallest_lesion() -> None:
     print_table(rows)
 
 
+def faint_specks() -> None:
+    """Spots 15 grey levels above or below their surroundings, where the truth is smooth, in a dense volume."""
+
+    def detail(scans: Array) -> Floats:
+        return scans - gaussian_filter(scans.astype(float), (0, 3, 3))
+
+    rows = []
+    for snr_db in (18, 26, 34):
+        made, row = simulate((7, *SHAPE[1:]), seed=203, snr_db=snr_db), dict[str, object]({"SNR, dB": snr_db})
+        for name, context in (("scan by scan", False), ("with context", True)):
+            error = gaussian_filter(detail(denoise(made.noisy, context=context) - made.truth), (0, 0.7, 0.7))
+            specks = (np.abs(error) > 15) & (np.abs(detail(made.truth)) < 2)
+            row[f"specks a scan, {name}"] = f"{np.mean([label(scan)[1] for scan in specks]):.1f}"
+        rows.append(row)
+    print_table(rows)
+
+
 if __name__ == "__main__":
     measurements()
     smallest_lesion()
+    faint_specks()

@@ -19,13 +19,14 @@ def likeness(anatomy: Floats, noise: float) -> float:
 def draw_lesions(rng: np.random.Generator, anatomy: Floats, noise: float) -> tuple[Floats, Floats]:
     """Lesions to add to `anatomy` (scans, rows, columns), and their footprint (rows, columns) between 0 and 1.
 
-    Each stands 6 to 20 standard errors out of `noise`, or from 4.5 where neighbours show what lies under it. A fainter
+    Each stands 6 to 20 standard errors out of `noise`, or from 4.8 where neighbours show what lies under it. A fainter
     one cannot be told from speckle, and teaching it would teach the network to invent. For the same reason, among
-    unlike neighbours the middle scan's own lesions leave little footprint. Most lie in one scan alone.
+    neighbours the middle scan's own lesions leave little footprint if they are dark, or the neighbours unlike it.
+    Most lie in one scan alone.
     """
     scans, rows, columns = shape = anatomy.shape
     alike = likeness(anatomy, noise)
-    own = 1.0 if scans == 1 else max(0.55 * alike, 0.02)
+    own = {True: 1.0, False: 1.0} if scans == 1 else {True: max(0.45 * alike, 0.02), False: 0.02}
     lesions, footprint = np.zeros(shape, np.float32), np.zeros((rows, columns), np.float32)
     expected = (0.5 + scans) * rows * columns / 110**2
     for _ in range(rng.poisson(expected) if rng.random() < 0.65 else 0):
@@ -35,10 +36,13 @@ def draw_lesions(rng: np.random.Generator, anatomy: Floats, noise: float) -> tup
         blob = np.outer(*(np.exp(-np.minimum(axis**2 / 2, 20)) for axis in (down, across)))
         if rng.random() < 0.2:
             blob = np.tanh(3 * blob**2)
-        peak = min(log_uniform(rng, 6 - 1.5 * alike, 20) * noise / float(np.linalg.norm(blob) + 1), 0.9)
+        bright = rng.random() < 0.6
+        # Speckle's own nulls look like small dark lesions, so those must stand out further.
+        least = 6 - 1.2 * alike if bright else 6 * max(2.3 / size, 1)
+        peak = min(log_uniform(rng, least, 20) * noise / float(np.linalg.norm(blob) + 1), 0.9)
         middle = np.clip(scans // 2 + rng.choice([0, 0, 0, 0, -1, -1, 1, 1, -2, 2]), 0, scans - 1)
         extent = 0.2 if rng.random() < 0.85 else rng.uniform(0.6, 2)
         along = np.exp(-np.minimum(((np.arange(scans) - middle) / extent) ** 2 / 2, 20)).astype(np.float32)
-        lesions += (peak if rng.random() < 0.6 else -peak) * along[:, None, None] * blob
-        footprint = np.maximum(footprint, blob * (own if middle == scans // 2 else 1))
+        lesions += (peak if bright else -peak) * along[:, None, None] * blob
+        footprint = np.maximum(footprint, blob * (own[bright] if middle == scans // 2 else 1))
     return lesions, footprint
