@@ -53,12 +53,16 @@ class Block:
 
 
 def _masking(fused: Mapping[str, Floats], usable: list[int]) -> float:
-    """A Gaussian of sigma s divides white noise by 2·√π·s, and coarse speckle by less."""
+    """A Gaussian of sigma s divides white noise by 2·√π·s, and coarse speckle by less.
+
+    The residual also holds the neighbours' noise and mismatch. Unless that is discounted, lesions are drawn too strong,
+    and the network unlearns the faint ones that it kept.
+    """
     if not usable:
         return 0.0
     middle = usable[len(usable) // 2]
     residual = np.nan_to_num(fused["image"][middle] - fused["label"][middle])
-    return float(1.4826 * np.median(np.abs(gaussian_filter(residual, 1.5))) * 2 * np.sqrt(np.pi) * 1.5)
+    return 0.68 * float(1.4826 * np.median(np.abs(gaussian_filter(residual, 1.5))) * 2 * np.sqrt(np.pi) * 1.5)
 
 
 def _spans(scans: int, allowance: int | None) -> list[slice]:
