@@ -61,22 +61,28 @@ def import_openvino() -> ModuleType:
 
 
 @lru_cache(maxsize=2)
-def compile_openvino(network: CompactUNet, dtype: torch.dtype, threads: int, streams: int) -> Network:
+def compile_openvino(network: CompactUNet, dtype: torch.dtype, threads: int, workers: int) -> Network:
     core, graph = import_openvino().Core(), to_onnx(network, 1 + network.neighbours, ("image", "timesteps"))
-    settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams, "ENABLE_CPU_PINNING": False}
+    settings = {"INFERENCE_NUM_THREADS": threads // workers, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
     lock = threading.Lock()
 
     @lru_cache(maxsize=2)  # a volume's last batch may be smaller
-    def compiled_for(shape: tuple[int, ...]) -> Any:
+    def idle_requests(shape: tuple[int, ...]) -> list[Any]:
+        return []
+
+    def compile_request(shape: tuple[int, ...]) -> Any:
         model = core.read_model(graph)
         model.reshape({"image": shape, "timesteps": shape[:1]})
-        return core.compile_model(model, "CPU", {**settings, "INFERENCE_PRECISION_HINT": OPENVINO_PRECISIONS[dtype]})
+        hint = {"INFERENCE_PRECISION_HINT": OPENVINO_PRECISIONS[dtype]}
+        return core.compile_model(model, "CPU", settings | hint).create_infer_request()
 
     def run(x: Tensor, timesteps: Tensor) -> Tensor:
+        # Each worker runs a copy of its own, and waits for it: asynchronous requests from several threads have hung.
         with lock:
-            request = compiled_for(tuple(x.shape)).create_infer_request()
-        request.start_async([x.numpy(), timesteps.numpy()], share_inputs=True)  # `infer` would not use the streams
-        request.wait()
-        return torch.from_numpy(request.get_output_tensor().data.copy())
+            idle = idle_requests(tuple(x.shape))
+            request = idle.pop() if idle else compile_request(tuple(x.shape))
+        result = request.infer([x.numpy(), timesteps.numpy()], share_inputs=True)[0]
+        idle.append(request)
+        return torch.from_numpy(result)
 
     return run
