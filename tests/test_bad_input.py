@@ -88,7 +88,7 @@ def test_bad_flags_are_refused_before_any_work(small, tmp_path, refusal, flags, 
 
 def test_help_and_flag_errors_load_nothing_heavy():
     code = "import sys; from oct_despeckle.cli import build_parser; build_parser().format_help(); print(*sys.modules)"
-    assert not {"torch", "numpy", "monai", "itk"} & set(python("-c", code, check=True).stdout.split())
+    assert not {"torch", "numpy", "monai", "SimpleITK"} & set(python("-c", code, check=True).stdout.split())
 
 
 def edit_settings(**changes):

@@ -2,6 +2,6 @@
 
 import sys
 
-from oct_despeckle.cli import main
+from oct_despeckle.cli import program
 
-sys.exit(main())
+sys.exit(program())

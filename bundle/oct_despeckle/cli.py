@@ -1,6 +1,7 @@
 """The `oct-despeckle` command's arguments. Each command's module, and torch with it, loads only once they are sound."""
 
 import argparse
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -129,6 +130,19 @@ def build_parser() -> Parser:
     command.add_argument("--model", dest="model_dir", metavar="MODEL", type=Path, help="default: the shipped model")
     command.add_argument("--overwrite", action="store_true", help="replace a file of that name")
     return parser
+
+
+def program() -> int:
+    """`main` as a process of its own.
+
+    Torch and MONAI bring millions of objects that never become garbage. Searching them for it, while they are imported
+    and again on exit, would take a third of a small job's time.
+    """
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> int:

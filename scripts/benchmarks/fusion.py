@@ -38,7 +38,6 @@ def main() -> None:
     volumes, lesions = [one.noisy.astype(np.float32) for one in made], lesion_grid((450, 900), 80, 2)
     marked = volumes[0].copy()
     marked[MIDDLE] += lesions
-    ours(volumes[0], "patch")  # loads ITK
     methods = {
         f"ITK demons, {weights} weights": (partial(ours, weights=weights), lambda x: x)
         for weights in ("patch", "mean", "joint")

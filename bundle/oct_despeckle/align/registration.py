@@ -1,10 +1,11 @@
 """Diffeomorphic registration of one B-scan to another, with ITK's demons."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import SimpleITK
 import torch
 import torch.nn.functional as F
 from scipy.ndimage import gaussian_filter
@@ -19,6 +20,7 @@ from oct_despeckle.align.context import (
 )
 from oct_despeckle.arrays import Floats
 
+sitk: Any = SimpleITK
 #: Registering raw speckle fits the noise, so scans are shrunk by this much, in (rows, columns), and smoothed.
 SHRINK = (3, 8)
 ITERATIONS = 12
@@ -71,29 +73,23 @@ def shrink(scan: Floats) -> Floats:
     return (small - small.mean()) / (small.std() + 1e-9)
 
 
-@cache
-def _itk() -> tuple[Any, Any]:
-    """ITK takes ten seconds and a gigabyte to load, so it waits until a registration needs it."""
-    import itk
-
-    image, field = itk.Image[itk.F, 2], itk.Image[itk.Vector[itk.F, 2], 2]
-    return itk, itk.DiffeomorphicDemonsRegistrationFilter[image, image, field]
-
-
 def demons(fixed: Floats, moving: Floats) -> Floats:
-    """The displacement (2, rows, columns), down and right, at which `moving` shows each pixel of `fixed`."""
-    itk, filter_type = _itk()
-    images = [itk.image_from_array(np.ascontiguousarray(image, np.float32)) for image in (fixed, moving)]
-    registration = filter_type.New()
-    registration.SetFixedImage(images[0])
-    registration.SetMovingImage(images[1])
+    """The displacement (2, rows, columns), down and right, at which `moving` shows each pixel of `fixed`.
+
+    ITK's filter is called through SimpleITK, since the `itk` package takes ten seconds and a gigabyte to load it.
+    """
+    registration = sitk.DiffeomorphicDemonsRegistrationFilter()
     registration.SetNumberOfIterations(ITERATIONS)
     registration.SetStandardDeviations(STIFFNESS)
     registration.SetMaximumUpdateStepLength(1.0)
-    registration.SetUseFirstOrderExp(False)
+    registration.SetMaximumRMSError(0.0)
+    registration.SetNumberOfThreads(1)
     registration.SetNumberOfWorkUnits(1)
-    registration.Update()
-    return np.moveaxis(itk.array_from_image(registration.GetOutput())[..., ::-1], -1, 0)  # ITK's order is (x, y)
+    return _as_field(registration.Execute(sitk.GetImageFromArray(fixed), sitk.GetImageFromArray(moving)))
+
+
+def _as_field(image: Any) -> Floats:
+    return np.moveaxis(sitk.GetArrayFromImage(image)[..., ::-1], -1, 0).astype(np.float32)  # ITK's order is (x, y)
 
 
 def _by_demons(target: RegisteredScan, moving: Floats) -> Floats:
@@ -104,12 +100,11 @@ def _by_demons(target: RegisteredScan, moving: Floats) -> Floats:
 def greedy(target: RegisteredScan, moving: Floats) -> Floats:
     """The paper's program, at full size and with its authors' settings. It is many times slower, and fits the noise."""
     from picsl_greedy import Greedy2D
-    from SimpleITK import GetArrayFromImage, GetImageFromArray
 
     program = Greedy2D()
-    images = {"fixed": GetImageFromArray(target.pixels), "moving": GetImageFromArray(moving)}
+    images = {"fixed": sitk.GetImageFromArray(target.pixels), "moving": sitk.GetImageFromArray(moving)}
     program.execute("-i fixed moving -n 100x50x10 -m NCC 4x4 -V 0 -o warp", **images, warp=None)
-    return np.moveaxis(GetArrayFromImage(program["warp"])[..., ::-1], -1, 0).astype(np.float32)
+    return _as_field(program["warp"])
 
 
 METHODS = {"demons": _by_demons, "greedy": greedy}

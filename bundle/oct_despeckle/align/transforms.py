@@ -1,7 +1,7 @@
 """Registration and self-fusion as MONAI transforms, on float32 (scans, rows, columns) under the key "image"."""
 
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +13,13 @@ from oct_despeckle.align.registration import METHODS, RegisteredScan, Warp, regi
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.errors import InputError, check_number
 from oct_despeckle.intensity.scale import fit_scale
+from oct_despeckle.workers import MOST_WORKERS, count_workers, in_parallel
+
+
+def _each_scan(work: Callable[[int], Any], volume: Array, method: str = "demons") -> Iterator[Any]:
+    """`work` for every scan's index, on several cores. greedy spreads over them by itself."""
+    workers = 1 if method == "greedy" else count_workers(len(volume), volume[0].size)
+    return in_parallel(work, range(len(volume)), workers)
 
 
 class RegisterNeighboursd(Transform):
@@ -27,12 +34,13 @@ class RegisterNeighboursd(Transform):
         self.radius, self.method = radius, method
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan = self.window(lambda index: data["image"][index])
-        return {**data, "warps": [self.around(scan, index, len(data["image"])) for index in range(len(data["image"]))]}
+        volume = data["image"]
+        around = partial(self.around, self.window(volume.__getitem__), count=len(volume))
+        return {**data, "warps": list(_each_scan(around, volume, self.method))}
 
     def window(self, pixels: Callable[[int], Floats]) -> Callable[[int], RegisteredScan]:
         """Remembers the scans around the current one, and forgets the rest."""
-        return lru_cache(maxsize=4 * self.radius + 2)(lambda index: RegisteredScan(pixels(index)))
+        return lru_cache(maxsize=4 * self.radius + 2 * MOST_WORKERS)(lambda index: RegisteredScan(pixels(index)))
 
     def around(self, scan: Callable[[int], RegisteredScan], index: int, count: int) -> dict[int, Warp]:
         nearest_first = (index + side * distance for distance in range(1, self.radius + 1) for side in (-1, 1))
@@ -49,7 +57,8 @@ class SelfFused(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         pixels = data["image"].__getitem__
-        return {**data, "label": np.stack([self.one(pixels, *numbered) for numbered in enumerate(data["warps"])])}
+        fused = _each_scan(lambda index: self.one(pixels, index, data["warps"][index]), data["image"])
+        return {**data, "label": np.stack(list(fused))}
 
     def one(self, pixels: Callable[[int], Floats], index: int, warps: dict[int, Warp]) -> Floats:
         atlases = np.stack([pixels(index), *(warp.apply(pixels(other)) for other, warp in warps.items())])
@@ -59,14 +68,17 @@ class SelfFused(Transform):
 def fuse_volume(
     volume: Array, *, radius: int, weights: str, registration: str, progress: Callable[[int], object] | None = None
 ) -> Array:
-    """Both transforms, one scan at a time, on any dtype and grey scale."""
+    """Both transforms, a few scans at a time, on any dtype and grey scale."""
     aligner, fusion = RegisterNeighboursd(radius=radius, method=registration), SelfFused(weights=weights)
     scale, result = fit_scale(volume), np.empty_like(volume, subok=False)
     scan = aligner.window(lambda index: scale.to_unit(volume[index]))
-    for index in range(len(volume)):
+
+    def work(index: int) -> None:
         warps = aligner.around(scan, index, len(volume))
         fused = fusion.one(lambda other: scan(other).pixels, index, warps)
         result[index] = scale.restore(fused, volume[index]) if warps else volume[index]
+
+    for _ in _each_scan(work, volume, registration):
         if progress:
             progress(1)
     return result
@@ -76,9 +88,12 @@ def combine_repeats(repeats: Array) -> Array:
     """The registered mean of (repeats, scans, rows, columns), on the first repeat's pixels."""
     scale, result = fit_scale(repeats[0]), np.empty_like(repeats[0], subok=False)
     mean = SelfFused(weights="mean")
-    for index in range(len(result)):
+
+    def work(index: int) -> None:
         scans = [RegisteredScan(scale.to_unit(scan)) for scan in repeats[:, index]]
         warps = register(scans[0], dict(enumerate(scans[1:], 1)))
         fused = mean.one([scan.pixels for scan in scans].__getitem__, 0, warps)
         result[index] = scale.restore(fused, repeats[0, index]) if warps else repeats[0, index]
+
+    list(_each_scan(work, result))
     return result

@@ -22,9 +22,9 @@ from oct_despeckle.diffusion.strength import temper
 from oct_despeckle.errors import InputError, check_number
 from oct_despeckle.inference.engines import pick_engine, pick_precision
 from oct_despeckle.inference.padding import padded_shape, reflect_into_margins
-from oct_despeckle.inference.workers import count_workers, in_parallel
 from oct_despeckle.intensity.noise import volume_noise
 from oct_despeckle.intensity.scale import Scale, sample_scans
+from oct_despeckle.workers import count_workers, in_parallel
 
 #: Told how many scans were just finished.
 Progress = Callable[[int], object]

@@ -1,22 +1,38 @@
 """NIfTI-1 and NIfTI-2, through nibabel. Stored values are despeckled, so the header's scaling still holds."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 
 from oct_despeckle.files.volume import Volume, check_size
 
 MILLIMETRES = {"meter": 1000.0, "mm": 1.0, "micron": 0.001}
 
 
+@contextmanager
+def _opened(path: Path, mode: str) -> Iterator[Any]:
+    """nibabel's own gzip would take half as long as despeckling. No name or time goes into the gzip header."""
+    with path.open(mode) as file:
+        if path.suffix.lower() != ".gz":
+            yield file
+            return
+        with igzip.IGzipFile("", mode, compresslevel=1, fileobj=file, mtime=0) as stream:
+            yield stream
+
+
 def read(path: Path) -> list[Volume]:
     image: Any = nibabel.load(path, mmap=False)
     check_size(image.shape)
     kept = [axis for axis, side in enumerate(image.shape) if side > 1]
-    array = image.dataobj.get_unscaled().squeeze()
+    with _opened(path, "rb") as stream:
+        array = image.from_file_map(image.make_file_map({"image": stream}), mmap=False).dataobj.get_unscaled().squeeze()
+        stream.read(1)  # gzip's checksum is only tested at the end
     unit = MILLIMETRES.get(image.header.get_xyzt_units()[0])
     zooms = [float(zoom) for zoom in image.header.get_zooms()]
     # A header without units is read as millimetres, as other tools do, unless it holds only the default of 1.
@@ -52,4 +68,5 @@ def write(path: Path, volume: Volume) -> None:
         image = kind(array, affine, dtype=array.dtype)
         image.header.set_xyzt_units("mm" if any(volume.spacing) else "unknown")
         image.header["descrip"] = f"axes {volume.axes}" + (volume.laterality and f" eye {volume.laterality}")
-    image.to_file_map(kind.make_file_map({"image": str(path)}))  # `save` would change the extension's case
+    with _opened(path, "wb") as stream:
+        image.to_stream(stream)
