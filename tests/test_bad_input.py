@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 import struct
@@ -27,6 +28,13 @@ def test_empty_truncated_and_mislabelled_files_are_named(small, tmp_path, refusa
     assert f"{path}: " in message
     assert kept != 0 or "empty" in message
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_gzipped_nifti_that_fails_its_checksum_is_refused(small, tmp_path, refusal):
+    content = bytearray(gzip.compress(save_nifti(tmp_path / "a.nii", small).read_bytes(), compresslevel=0))
+    content[-100] ^= 0xFF
+    (tmp_path / "a.nii.gz").write_bytes(content)
+    assert "a.nii.gz: truncated or damaged" in refusal("denoise", tmp_path / "a.nii.gz", tmp_path / "out.nii")
 
 
 def test_a_tiff_that_lost_its_last_pages_is_refused(small, tmp_path, refusal):

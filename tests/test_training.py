@@ -7,9 +7,11 @@ import pytest
 import torch
 from ignite.engine import Events
 
-from helpers import load, psnr, python, save_folder, save_nifti
+from helpers import load, psnr, python, save_folder, save_nifti, spots
 from oct_despeckle import InputError, denoise, workflows
+from oct_despeckle.align.transforms import SelfFused
 from oct_despeckle.diffusion.model import load_model
+from oct_despeckle.intensity.scale import fit_scale
 from oct_despeckle.locations import SHIPPED_MODEL
 from oct_despeckle.simulation.volumes import simulate
 from oct_despeckle.training import simulated
@@ -26,7 +28,7 @@ QUICK = {
 
 @pytest.fixture(autouse=True)
 def small_pool(monkeypatch):
-    monkeypatch.setattr(simulated, "POOL", 4)
+    monkeypatch.setattr(simulated, "FIRST_POOL", 4)
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +81,18 @@ def test_held_out_scans_lie_apart_from_the_training_ones(data, tmp_path):
     assert min(fused.held_out[0].usable) - max(fused.training[0].usable) > 4
 
 
+def test_a_target_keeps_what_only_its_scan_shows_and_none_of_its_noise(eye):
+    (prepare,) = workflows.build(["train"], ["preprocessing"])
+    lesions, scans = spots(90, 2), eye.noisy.astype(np.float32)
+    scans[3] += lesions
+    data = prepare({"volume": scans, "span": slice(None)})
+    without = SelfFused(include_target=False)(data)["label"]
+    scale = fit_scale(scans)
+    added = np.nan_to_num(data["label"] - without) * (scale.high - scale.low) / 2
+    assert (added[3] * lesions).sum() / (lesions**2).sum() > 0.6
+    assert (np.abs(added[[0, 6]]) > 3).mean() < 0.01
+
+
 def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, caplog):
     settings = {"dataset_dir": data, "steps": 9, "epoch_steps": 3, "cache_dir": tmp_path / "cache", **QUICK}
     workflows.run(["train", "scratch"], output_dir=tmp_path / "whole", **settings)
@@ -114,6 +128,7 @@ def test_the_papers_recipe_has_the_papers_settings_and_runs(data, tmp_path):
     trainer, dataset = workflows.build(["train", "paper"], ["train::trainer", "train::dataset"], **settings)
     assert sum(weight.numel() for weight in trainer.network.parameters()) == pytest.approx(2.16e6, rel=0.01)
     assert (type(trainer.optimizer), trainer.state.max_epochs, trainer.state.epoch_length) == (torch.optim.Adam, 500, 5)
+    assert len(workflows.build(["train", "paper"], ["preprocessing"])[0].transforms) == 3  # fusion alone is the target
     assert dataset[0]["label"].shape == (1, 512, 512)
 
     trainer, optimizer = workflows.build(

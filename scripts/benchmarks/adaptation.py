@@ -70,6 +70,7 @@ def train(recipe: str, data: Path, model: Path) -> None:
         (scheduler,) = workflows.build(["train"], ["scheduler"])
         settings |= {"forward_process": PaperLoss(scheduler), "loss": PaperLoss.loss, "noise": "gaussian"}
         settings |= {"preprocessing::transforms::2::include_target": True, "train::dataset::shares": [1, 0, 0, 0]}
+        settings["preprocessing::transforms::3"] = {"_target_": "Identity", "_disabled_": True}
         settings["train::dataset::data::0"] = {
             "_target_": "oct_despeckle.training.adaptation.fused_patch",
             "_mode_": "callable",

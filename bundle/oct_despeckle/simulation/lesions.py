@@ -29,7 +29,7 @@ def draw_lesions(rng: np.random.Generator, anatomy: Floats, noise: float) -> tup
     own = {True: 1.0, False: 1.0} if scans == 1 else {True: max(0.45 * alike, 0.02), False: 0.02}
     lesions, footprint = np.zeros(shape, np.float32), np.zeros((rows, columns), np.float32)
     expected = (0.5 + scans) * rows * columns / 110**2
-    for _ in range(rng.poisson(expected) if rng.random() < 0.65 else 0):
+    for _ in range(rng.poisson(expected) if rng.random() < 0.4 else 0):
         size, stretch = log_uniform(rng, 0.9, 3.2), log_uniform(rng, 0.8, 1.4)
         down = (np.arange(rows, dtype=np.float32) - rng.uniform(0, rows)) / (size / stretch)
         across = (np.arange(columns, dtype=np.float32) - rng.uniform(0, columns)) / (size * stretch)
@@ -41,7 +41,7 @@ def draw_lesions(rng: np.random.Generator, anatomy: Floats, noise: float) -> tup
         least = 6 - 1.2 * alike if bright else 6 * max(2.3 / size, 1)
         peak = min(log_uniform(rng, least, 20) * noise / float(np.linalg.norm(blob) + 1), 0.9)
         middle = np.clip(scans // 2 + rng.choice([0, 0, 0, 0, -1, -1, 1, 1, -2, 2]), 0, scans - 1)
-        extent = 0.2 if rng.random() < 0.85 else rng.uniform(0.6, 2)
+        extent = 0.2 if rng.random() < 0.95 else rng.uniform(0.6, 2)
         along = np.exp(-np.minimum(((np.arange(scans) - middle) / extent) ** 2 / 2, 20)).astype(np.float32)
         lesions += (peak if bright else -peak) * along[:, None, None] * blob
         footprint = np.maximum(footprint, blob * (own[bright] if middle == scans // 2 else 1))

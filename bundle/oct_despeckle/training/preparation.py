@@ -3,15 +3,13 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from monai.transforms import Compose, Transform
-from scipy.ndimage import gaussian_filter
 from tqdm import tqdm
 
 from oct_despeckle import __version__
@@ -23,20 +21,13 @@ from oct_despeckle.files.atomic import staged
 from oct_despeckle.files.volume import NotBScans
 from oct_despeckle.intensity.noise import volume_noise
 from oct_despeckle.intensity.scale import fit_scale, sample_scans
+from oct_despeckle.training.targets import masking
 
 log = logging.getLogger(__name__)
 
 #: Scans fused at a time. The ends of a block have fewer neighbours, so a block is well over twice the radius.
 BLOCK = 32
 SMALLEST_SCAN = 96
-
-
-class ScaleVolumed(Transform):
-    """Adds "image": the scans "span" of "volume", in [-1, 1] on the scale of the whole volume."""
-
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scale = fit_scale(data["volume"])
-        return {**data, "image": np.stack([scale.to_unit(scan) for scan in data["volume"][data["span"]]])}
 
 
 @dataclass(frozen=True)
@@ -50,19 +41,6 @@ class Block:
 
     def open(self) -> Floats:
         return np.load(self.path, mmap_mode="r")
-
-
-def _masking(fused: Mapping[str, Floats], usable: list[int]) -> float:
-    """A Gaussian of sigma s divides white noise by 2·√π·s, and coarse speckle by less.
-
-    The residual also holds the neighbours' noise and mismatch. Unless that is discounted, lesions are drawn too strong,
-    and the network unlearns the faint ones that it kept.
-    """
-    if not usable:
-        return 0.0
-    middle = usable[len(usable) // 2]
-    residual = np.nan_to_num(fused["image"][middle] - fused["label"][middle])
-    return 0.68 * float(1.4826 * np.median(np.abs(gaussian_filter(residual, 1.5))) * 2 * np.sqrt(np.pi) * 1.5)
 
 
 def _spans(scans: int, allowance: int | None) -> list[slice]:
@@ -154,10 +132,13 @@ class FusedScans:
             usable = [index for index, warps in enumerate(fused["warps"]) if warps]
             with staged(path) as stage:
                 np.save(stage, np.stack([fused["image"], fused["label"]]).astype(np.float16))
-                sigma = volume_noise(sample_scans(fused["image"]))
-                stage.with_suffix(".json").write_text(
-                    json.dumps({"usable": usable, "sigma": sigma, "masking": _masking(fused, usable)})
-                )
+                middle = usable[len(usable) // 2] if usable else 0
+                facts = {
+                    "usable": usable,
+                    "sigma": volume_noise(sample_scans(fused["image"])),
+                    "masking": masking(fused["image"][middle] - fused["label"][middle]),
+                }
+                stage.with_suffix(".json").write_text(json.dumps(facts))
         facts = json.loads(path.with_suffix(".json").read_bytes())
         return Block(path, tuple(facts["usable"]) if facts["sigma"] else (), facts["sigma"], facts["masking"])
 

@@ -18,12 +18,12 @@ from oct_despeckle.training.patches import Patch
 
 SCANS = 5
 STACK_SIZE = 256
-#: Anatomy is slow to draw and noise is quick, so a pool of stacks is reused, and renewed one stack at a time.
-POOL, PATCHES_PER_STACK = 300, 300
+#: Anatomy is slow to draw and noise is quick, so a pool of stacks is reused. It grows to its size, and is then renewed.
+FIRST_POOL, POOL, PATCHES_PER_STACK = 120, 700, 50
 SPECKLE_KINDS = 300
 
 
-@lru_cache(maxsize=2 * POOL)
+@lru_cache(maxsize=POOL + 2 * FIRST_POOL)
 def draw_stack(seed: int, number: int) -> Floats:
     """Five neighbouring scans of reflectivity, as alignment by whole pixels leaves them."""
     rng = np.random.default_rng([seed, 0, number])
@@ -50,7 +50,7 @@ def draw_stack(seed: int, number: int) -> Floats:
     image = displace(image, curve + jitter + misfit * (np.arange(SCANS) != SCANS // 2)[:, None, None], drift)
     image += log_uniform(rng, 0.005, 0.035) * fields.solid(1.2 * grid.axial_um, 1.2 * grid.lateral_um)
     image *= rng.normal(1, log_uniform(rng, 0.002, 0.04), (SCANS, 1, 1)).astype(np.float32)
-    return blur(image, (rng.uniform(0.4, 1.2), rng.uniform(0.5, 1.4))).astype(np.float16)
+    return blur(image, (rng.uniform(0.45, 1.35), rng.uniform(0.6, 1.8))).astype(np.float16)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def crop(rng: np.random.Generator, image: Floats, size: int) -> Floats:
 
 def anatomy_patch(rng: np.random.Generator, seed: int, index: int, size: int) -> Floats:
     """One or five scans of reflectivity, more often of tissue than of empty space."""
-    stack = draw_stack(seed, index // PATCHES_PER_STACK + int(rng.integers(POOL)))
+    drawn = FIRST_POOL + index // PATCHES_PER_STACK
+    stack = draw_stack(seed, int(rng.integers(max(drawn - POOL, 0), drawn)))
     choices = [crop(rng, stack, size) for _ in range(rng.integers(1, 4))]
     patch = max(choices, key=lambda choice: choice[SCANS // 2, ::8, ::8].astype(np.float32).std())
     patch = patch[:: rng.choice([-1, 1])] if rng.random() < 0.45 else patch[SCANS // 2 : SCANS // 2 + 1]

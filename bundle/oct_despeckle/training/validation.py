@@ -9,8 +9,12 @@ from ignite.metrics import Metric
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from oct_despeckle.simulation.lesions import draw_lesions
+from oct_despeckle.evaluation.metrics import lesion_grid
 from oct_despeckle.training.patches import Patch, Source
+from oct_despeckle.training.targets import LESION_SIZE
+
+#: How far the lesions stand out of the noise. Faint bright ones are the first to go when a network smooths too much.
+STANDARD_ERRORS = 6.5
 
 
 class LesionPairs(Dataset[Patch]):
@@ -26,7 +30,8 @@ class LesionPairs(Dataset[Patch]):
         rng = np.random.default_rng([2**32, index // 2])
         patch = {key: np.array(value, np.float32) for key, value in self.data(rng, 0, self.size).items()}
         if index % 2:
-            lesions, _ = draw_lesions(rng, patch["label"], float(patch.get("masking", patch["sigma"])))
+            peak = STANDARD_ERRORS * float(patch.get("masking", patch["sigma"])) / (np.pi**0.5 * LESION_SIZE)
+            lesions = lesion_grid((self.size, self.size), peak, LESION_SIZE)
             patch["image"][:1] += lesions
             patch["label"] += lesions
         return patch
