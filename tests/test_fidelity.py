@@ -91,9 +91,14 @@ def test_neighbours_help_in_a_dense_volume(eye):
     assert psnr(denoise(eye.noisy), eye.truth) > psnr(denoise(eye.noisy, context=False), eye.truth) + 1
 
 
+def test_neighbours_help_under_coarse_speckle_too():
+    made = simulate((5, 240, 256), seed=4, speckle=Speckle(grain=(1.2, 1.5)))
+    assert psnr(denoise(made.noisy), made.truth) > psnr(denoise(made.noisy, context=False), made.truth) + 0.7
+
+
 def awkward(kind, eye):
-    if kind == "sparse":
-        sparse = simulate((5, 160, 128), seed=3, spacing_um=400)
+    if kind.endswith(" um apart"):
+        sparse = simulate((5, 240, 256), seed=3, spacing_um=int(kind.split()[0]))
         return sparse.noisy, sparse.truth
     if kind == "unrelated":
         eyes = [simulate((1, 160, 128), seed=seed) for seed in range(5)]
@@ -107,7 +112,9 @@ def awkward(kind, eye):
     return eye.noisy[order], eye.truth[order]
 
 
-@pytest.mark.parametrize("kind", ["sparse", "unrelated", "blink", "duplicated", "shuffled"])
+@pytest.mark.parametrize(
+    "kind", ["120 um apart", "250 um apart", "500 um apart", "unrelated", "blink", "duplicated", "shuffled"]
+)
 def test_a_volume_is_no_worse_than_its_scans_one_by_one(kind, eye):
     noisy, truth = awkward(kind, eye)
     assert psnr(denoise(noisy), truth) > psnr(denoise(noisy, context=False), truth) - 0.05

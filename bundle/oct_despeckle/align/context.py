@@ -14,11 +14,21 @@ STRIPS = 16
 ACROSS_STRIPS = gaussian_filter1d(np.eye(STRIPS), 0.75, axis=0, mode="nearest")  # a blur, as a matrix
 SMALLEST_SIDE = 32
 #: Below this correlation of depth profiles, two scans show different things: a blink, a jump or another eye.
-LEAST_MATCH = 0.75
+LEAST_MATCH = 0.5
 #: So do scans whose contrast differs by more than this factor.
 MOST_CONTRAST_RATIO = 1.25
 #: Above this agreement in the sign of their finest detail, two scans share their noise, and one is as good as both.
 MOST_SHARED_NOISE = 0.4
+#: Above this `unlikeness`, a neighbour misleads the network more than it helps. It was fitted on simulated volumes.
+MOST_UNLIKENESS = 0.54
+#: Blocks of this many rows and columns are wider than a speckle grain, so that each has noise of its own.
+BLOCK = (4, 8)
+
+
+def _block_means(scan: Floats) -> Floats:
+    (height, width), (rows, columns) = BLOCK, np.floor_divide(scan.shape, BLOCK)
+    bands = scan[: rows * height, : columns * width].reshape(rows, height, -1).sum(axis=1)
+    return bands.reshape(rows, columns, width) @ np.full(width, 1 / (height * width), np.float32)
 
 
 @dataclass
@@ -34,6 +44,15 @@ class Scan:
     @cached_property
     def contrast(self) -> float:
         return float(np.subtract(*np.percentile(self.pixels[::2, ::16], [90, 10]))) + 1e-9
+
+    @cached_property
+    def blocks(self) -> Floats:
+        return _block_means(self.pixels)
+
+    @cached_property
+    def tissue_range(self) -> Floats:
+        """The grey levels of empty space and of bright tissue."""
+        return np.percentile(self.blocks[:, ::3], [10, 98]).astype(np.float32)
 
     @cached_property
     def spectrum(self) -> Array:
@@ -97,6 +116,25 @@ def noise_signature(scan: Floats) -> Floats:
     return np.sign(np.diff(above - 2 * middle + below, 2))
 
 
+def unlikeness(target: Scan, aligned: Floats) -> float:
+    """How much an aligned neighbour's tissue differs from the target's, against the fine detail that they share.
+
+    Noise enters neither term. Anatomy that differs shows as a difference that persists from one block to the next,
+    and shared detail as the covariance of the two scans' curvature along the layers.
+    """
+    ours, theirs, (empty, bright) = target.blocks, _block_means(aligned), target.tissue_range
+    weight = np.clip(((ours + theirs)[:, 1:-1] / 2 - empty) / (bright - empty + 1e-9), 0, 1)
+
+    def total(a: Floats, b: Floats) -> float:
+        return float(np.vdot(weight * a, b)) + 1e-12
+
+    difference = ours - theirs - (ours - theirs).mean()
+    persistence = total(difference[:, 1:-1], difference[:, 2:]) / total(difference[:, 1:-1], difference[:, 1:-1])
+    our_detail, their_detail = np.diff(ours, 2), np.diff(theirs, 2)
+    shared = 2 * total(our_detail, their_detail) / total(our_detail - their_detail, our_detail - their_detail)
+    return persistence / (max(shared, 0) + 0.2)
+
+
 def _align(target: Scan, neighbour: Scan, seen: list[Floats], out: Floats) -> bool:
     """Whether the neighbour is of use. If so it is in `out`, and its noise is added to those `seen`."""
     if abs(np.log(target.contrast / neighbour.contrast)) > np.log(MOST_CONTRAST_RATIO):
@@ -107,6 +145,8 @@ def _align(target: Scan, neighbour: Scan, seen: list[Floats], out: Floats) -> bo
     signature = noise_signature(shift_columns(neighbour.pixels, shifts, out))
     if any(shares_noise(signature, other) for other in seen):
         return False
+    if unlikeness(target, out) > MOST_UNLIKENESS:
+        return False
     seen.append(signature)
     # The signal's strength drifts from scan to scan, and must not pull on the target's.
     out += np.median(target.row_means - out.mean(axis=1))
@@ -114,7 +154,7 @@ def _align(target: Scan, neighbour: Scan, seen: list[Floats], out: Floats) -> bo
 
 
 def gather_context(target: Scan, neighbours: list[Scan | None], out: Floats) -> None:
-    """Write the neighbours into `out`, aligned to the target. One that is absent, unrelated or a duplicate is NaN."""
+    """Write the neighbours into `out`, aligned to the target. One that is absent, unlike it or a duplicate is NaN."""
     seen = [noise_signature(target.pixels)] if min(target.pixels.shape) >= SMALLEST_SIDE else []
     for slot in sorted(range(len(neighbours)), key=lambda slot: abs(2 * slot + 1 - len(neighbours))):
         neighbour = neighbours[slot]
