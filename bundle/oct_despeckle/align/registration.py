@@ -22,10 +22,10 @@ from oct_despeckle.arrays import Floats
 
 sitk: Any = SimpleITK
 #: Registering raw speckle fits the noise, so scans are shrunk by this much, in (rows, columns), and smoothed.
-SHRINK = (3, 8)
-ITERATIONS = 12
+SHRINK = (4, 16)
+ITERATIONS = 10
 #: The Gaussian that keeps the field smooth, in shrunken pixels.
-STIFFNESS = 2.5
+STIFFNESS = 2.2
 #: A neighbour is dropped when its depth profiles correlate less than this with the target's.
 LEAST_MATCH = 0.55
 

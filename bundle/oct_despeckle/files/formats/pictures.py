@@ -1,6 +1,7 @@
 """PNG, BMP and JPEG: one B-scan a file."""
 
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -73,4 +74,5 @@ def write(path: Path, volume: Volume) -> None:
     if header.palette and path.suffix.lower() in (".png", ".bmp"):
         image = image.convert("P")
     options: dict[str, Any] = {"dpi": header.dpi} if header.dpi else {}
-    image.save(path, compress_level=2, quality=95, **options)
+    # Speckle has no repeats to find, so run-length coding is both quicker and smaller than the default.
+    image.save(path, compress_type=zlib.Z_RLE, quality=95, **options)
