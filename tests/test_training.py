@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from oct_despeckle.locations import SHIPPED_MODEL
 from oct_despeckle.simulation.volumes import simulate
 from oct_despeckle.training import simulated
 
+STORED = Path(__file__).parent / "models"
 QUICK = {
     "minutes": None,
     "batch_size": 2,
@@ -96,7 +98,7 @@ def test_a_target_keeps_what_only_its_scan_shows_and_none_of_its_noise(eye):
 def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, caplog):
     settings = {"dataset_dir": data, "steps": 9, "epoch_steps": 3, "cache_dir": tmp_path / "cache", **QUICK}
     workflows.run(["train", "scratch"], output_dir=tmp_path / "whole", **settings)
-    cached = {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()}
+    cached = {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*.npy")}
 
     def power_cut():
         raise KeyboardInterrupt
@@ -112,7 +114,32 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, caplog):
         workflows.run(["train", "scratch"], output_dir=tmp_path / "cut", **settings)
     assert "Resuming at step 3" in caplog.text
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "cut"))
-    assert cached == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").iterdir()}
+    assert cached and cached == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*.npy")}
+
+
+def test_a_checkpoint_stored_in_format_1_continues(data, tmp_path):
+    """It is of the stored model's adaptation, after 3 steps."""
+    checkpoint = STORED / "checkpoint-1.pt"
+    settings = {"dataset_dir": data, "output_dir": tmp_path / "m", "steps": 6, "epoch_steps": 3, **QUICK}
+    settings |= {"make_network::channels": [4, 4, 8], "make_network::num_res_blocks": [0, 1, 1]}
+    settings |= {"initial_model": STORED / "format-1", "resume": checkpoint}
+    trainer, averaged, optimizer = workflows.build(
+        ["train"], ["train::trainer", "final_network", "optimizer"], **settings
+    )
+    saved, checked = torch.load(checkpoint, weights_only=True), []
+
+    @trainer.on(Events.ITERATION_STARTED(once=4))
+    def check():
+        assert same(saved["network"], trainer.network.state_dict())
+        assert same(saved["final_network"], averaged.state_dict())
+        assert same(saved["optimizer"]["state"][0], optimizer.state_dict()["state"][0])
+        checked.append(True)
+
+    trainer.run()
+    assert checked
+    assert trainer.state.iteration == 6
+    assert checkpoint.is_file()
+    assert load_model(tmp_path / "m").network.stride == 8
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(data, tmp_path):

@@ -8,7 +8,7 @@ from oct_despeckle.errors import InputError
 if TYPE_CHECKING:
     from oct_despeckle.api import denoise, self_fuse
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "__version__", "denoise", "self_fuse"]
 
 

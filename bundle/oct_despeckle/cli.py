@@ -79,6 +79,9 @@ def build_parser() -> Parser:
     command.add_argument("--minutes", type=float, help="default: 10, and no limit for the paper's recipe")
     command.add_argument("--steps", type=int, help="stop after so many steps, for a repeatable result")
     command.add_argument("--recipe", choices=("adapt", "scratch", "paper"), help="default: adapt")
+    command.add_argument(
+        "--resume", type=Path, metavar="CHECKPOINT", help="continue one from other settings or release"
+    )
     command.add_argument("--axes", help=AXES)
     command.add_argument("--seed", type=int, help="default: 0")
     command.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")

@@ -19,11 +19,15 @@ log = logging.getLogger(__name__)
 class Resume:
     """Saves the trainer and `objects` after each epoch, and picks up from there if the same run is started again.
 
-    `identity` is whatever makes it the same run: settings and data hashes.
+    `identity` is whatever makes it the same run: settings and data hashes. A run that has no checkpoint of its own yet
+    starts from the file `start`, if one is given, whatever settings or release that came from.
     """
 
-    def __init__(self, *, folder: str | Path, objects: dict[str, Any], identity: Any) -> None:
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    def __init__(self, *, folder: str | Path, objects: dict[str, Any], identity: Any, start: str | Path | None) -> None:
+        self.start = None if start is None else Path(str(start)).expanduser()
+        if self.start and not self.start.is_file():
+            raise InputError(f"{self.start}: no such checkpoint")
+        digest = hashlib.sha256(json.dumps([identity, str(self.start)], sort_keys=True).encode()).hexdigest()
         self.path, self.objects = Path(folder) / f"checkpoint-{digest[:12]}.pt", objects
 
     def attach(self, engine: Engine) -> None:
@@ -33,14 +37,19 @@ class Resume:
             engine.add_event_handler(Events.COMPLETED, lambda: self.path.unlink(missing_ok=True))
 
     def _load(self, engine: Engine) -> None:
-        if not self.path.is_file():
+        path = self.path if self.path.is_file() else self.start
+        if path is None:
+            for other in self.path.parent.glob("checkpoint-*.pt"):
+                log.warning(
+                    "%s is from other data, settings or another release; --resume would continue it", other.name
+                )
             return
         try:
-            saved = torch.load(self.path, map_location="cpu", weights_only=True)
+            saved = torch.load(path, map_location="cpu", weights_only=True)
             for name, item in self.objects.items():
                 item.load_state_dict(saved[name])
         except Exception as error:  # torch raises many kinds for a broken archive
-            raise InputError(f"{self.path}: damaged checkpoint; delete it to start again") from error
+            raise InputError(f"{path}: damaged, or from another recipe; move it away to start again") from error
         engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
         log.info("Resuming at step %d", engine.state.iteration)
 

@@ -49,7 +49,8 @@ class KeepModel:
     """Writes the model folder when training ends.
 
     With a `judge`, the weights that it scored best are kept, the initial ones included, so adapting cannot leave the
-    user worse off. Without one, the last weights are kept.
+    user worse off. Without one, the last weights are kept. It must come before `Resume` among the handlers, to score
+    the initial weights, and to write the model before the checkpoint is deleted.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class KeepModel:
         engine.add_event_handler(Events.COMPLETED, self._write)
 
     def _score_initial(self) -> None:
-        if self.judge and not self.kept:
+        if self.judge:
             self.judge.run()
 
     def _consider(self, judge: Evaluator) -> None:
@@ -93,4 +94,9 @@ class KeepModel:
         return self.kept
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.kept = state
+        """The best weights so far are judged again, since the checkpoint's scores may be of another validation."""
+        if self.judge and state:
+            current = deepcopy(self.network.state_dict())
+            self.network.load_state_dict(state["weights"])
+            self.judge.run()
+            self.network.load_state_dict(current)

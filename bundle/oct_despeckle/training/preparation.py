@@ -121,9 +121,9 @@ class FusedScans:
 
     def _block(self, volume: Array, span: slice) -> Block:
         settings = [(type(step).__name__, vars(step)) for step in self.preprocessing.transforms]
-        digest = hashlib.sha256(repr((__version__, settings, fit_scale(volume), volume[span].shape)).encode())
+        digest = hashlib.sha256(repr((settings, fit_scale(volume), volume[span].shape)).encode())
         digest.update(np.ascontiguousarray(volume[span]).data)
-        path = self.cache / f"{digest.hexdigest()[:24]}.npy"
+        path = self.cache / __version__ / f"{digest.hexdigest()[:24]}.npy"
         if not (path.is_file() and path.with_suffix(".json").is_file()):
             try:
                 fused = self.preprocessing({"volume": volume, "span": span})
