@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from monai.networks.nets import DiffusionModelUNet
 
 from helpers import psnr, python
-from oct_despeckle import InputError, denoise
+from oct_despeckle import InputError, denoise, self_fuse
 from oct_despeckle.diffusion.model import load_model
 from oct_despeckle.distributed import has_bfloat16
 from oct_despeckle.inference import engines
@@ -112,6 +113,17 @@ def test_openvino_gives_torchs_result(small, monkeypatch):
     engines.compile_openvino.cache_clear()
     np.testing.assert_allclose(denoise(scans, precision="float32", device="cpu"), plain, atol=0.01)
     assert engines.compile_openvino.cache_info().currsize == 1
+
+
+@pytest.mark.parametrize("job", [partial(denoise, batch_size=1, precision="float32", device="cpu"), self_fuse])
+def test_several_workers_give_what_one_gives(small, monkeypatch, job):
+    monkeypatch.setattr(engines, "PIXELS_WORTH_COMPILING", 0)
+    scans, results = np.concatenate([small, small[::-1]] * 4).astype(np.float32), []
+    for threads in (1, 4):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+        results.append(job(scans))
+    np.testing.assert_allclose(*results, atol=0.01)
 
 
 @pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a CPU with bfloat16")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from oct_despeckle.arrays import Floats
-from oct_despeckle.distributed import has_bfloat16
+from oct_despeckle.training.forward import autocast
 from oct_despeckle.training.muon import Muon
 from oct_despeckle.training.simulated import crop
 
@@ -29,7 +29,7 @@ def fit(
         torch.manual_seed(rng.integers(2**31))
         pairs = ([crop(rng, scans[rng.integers(len(scans))], size) for _ in range(2)] for _ in range(batch))
         patches = np.stack([max(pair, key=lambda patch: patch[-1].std()) for pair in pairs])  # more often of tissue
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+        with autocast(device):
             return loss(torch.from_numpy(patches).to(device))
 
     network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

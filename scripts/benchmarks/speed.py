@@ -126,21 +126,19 @@ def formats(folder: Path) -> Rows:
 
 
 def cohort(folder: Path) -> Rows:
-    volume, count = scans(64), 12
-    for index in range(count):
-        save(folder / "in" / f"{index}.nii.gz", np.roll(volume, index, axis=2))
-    memory, (seconds, peak) = (
-        best_ms(partial(denoise, volume), 64),
-        command("oct_despeckle", "denoise", folder / "in", folder / "out"),
-    )
-    ms = 1000 * seconds / (64 * count)
-    yield {
-        "cohort": f"{count} .nii.gz of 64 x 512 x 500",
-        "ms a scan": ms,
-        "in memory": memory,
-        "ratio": ms / memory,
-        "peak GB": peak,
-    }
+    """The whole command, from starting Python to the report, beside `denoise` on a volume in memory."""
+    volume = scans(128)
+    for count, suffix in ((5, ".nii.gz"), (40, ".nii.gz"), (40, ".png")):
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            source = Path(name, "in")
+            for index in range(count):
+                names = [f"{index}/{scan}" for scan in range(len(volume))] if suffix == ".png" else [index]
+                write_volume([source / f"{n}{suffix}" for n in names], Volume(np.roll(volume, index, axis=2), "sdw"))
+            memory = best_ms(partial(denoise, volume), len(volume))
+            seconds, peak = command("oct_despeckle", "denoise", source, Path(name, "out"))
+        ms = 1000 * seconds / (len(volume) * count)
+        row = {"volumes of 128 x 512 x 500": f"{count}, as {suffix}", "ms a scan": ms, "in memory": memory}
+        yield row | {"ratio": ms / memory, "peak GB": peak}
 
 
 def long(folder: Path) -> Rows:

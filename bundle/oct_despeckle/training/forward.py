@@ -57,9 +57,13 @@ class GaussianForward:
         return self.scheduler.add_noise(x0, epsilon, timesteps), epsilon, (timesteps,), {}
 
 
+def autocast(device: torch.device) -> torch.autocast:
+    """To bfloat16, where the hardware has it. The trainer's own `amp` covers only CUDA."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+
+
 def mixed_precision(inputs: Tensor, network: nn.Module, timesteps: Tensor) -> Tensor:
-    """The network's pass, in bfloat16 where the hardware has it. The trainer's own `amp` covers only CUDA."""
-    with torch.autocast(inputs.device.type, torch.bfloat16, enabled=has_bfloat16(inputs.device)):
+    with autocast(inputs.device):
         return network(inputs, timesteps).float()
 
 
