@@ -26,10 +26,10 @@ def draw_lesions(rng: np.random.Generator, anatomy: Floats, noise: float) -> tup
     """
     scans, rows, columns = shape = anatomy.shape
     alike = likeness(anatomy, noise)
-    own = {True: 1.0, False: 1.0} if scans == 1 else {True: max(0.45 * alike, 0.02), False: 0.02}
+    own = {True: 1.0, False: 1.0} if scans == 1 else {True: max(0.19 * alike, 0.01), False: 0.01}
     lesions, footprint = np.zeros(shape, np.float32), np.zeros((rows, columns), np.float32)
     expected = (0.5 + scans) * rows * columns / 110**2
-    for _ in range(rng.poisson(expected) if rng.random() < 0.4 else 0):
+    for _ in range(rng.poisson(expected) if rng.random() < 0.55 else 0):
         size, stretch = log_uniform(rng, 0.9, 3.2), log_uniform(rng, 0.8, 1.4)
         down = (np.arange(rows, dtype=np.float32) - rng.uniform(0, rows)) / (size / stretch)
         across = (np.arange(columns, dtype=np.float32) - rng.uniform(0, columns)) / (size * stretch)

@@ -167,8 +167,8 @@ class _Builder:
         shine = max(rng.uniform(-0.1, 0.18), 0) * (1 + 0.4 * self.fields.sheet(60)) + rng.uniform(0, 0.7) * mirror
         image += shine * np.exp(-(((self.z - surface - 3) / max(rng.uniform(4, 8), self.grid.axial_um)) ** 2))
 
-    def add_texture(self, image: Floats, strength: Floats) -> None:
-        rng, amount = self.rng, log_uniform(self.rng, 0.008, 0.035)
+    def add_texture(self, image: Floats, strength: Floats, texture: float) -> None:
+        rng, amount = self.rng, texture * log_uniform(self.rng, 0.008, 0.035)
         for depth_um, share in ((6, 1), (14, 0.7), (45, 0.35)):
             grain = self.fields.solid(depth_um * rng.uniform(0.7, 1.4), depth_um * log_uniform(rng, 2, 7))
             image += (
@@ -232,8 +232,12 @@ def draw_retina(
     region: str = "fovea",
     centre_um: tuple[float, float] = (0, 0),
     diseases: Collection[str] = (),
+    texture: float = 1.0,
 ) -> Retina:
-    """A flat retina around a `region` ("fovea" or "nerve_head") whose centre is at (y, x) = `centre_um`."""
+    """A flat retina around a `region` ("fovea" or "nerve_head") whose centre is at (y, x) = `centre_um`.
+
+    `texture` scales the fine structure within its layers.
+    """
     eye = _Builder(rng, grid)
     radius = np.hypot(eye.y - centre_um[0], eye.x - centre_um[1])
     {"fovea": eye.add_fovea, "nerve_head": eye.add_nerve_head}[region](radius)
@@ -241,7 +245,7 @@ def draw_retina(
     eye.place_layers(bruch_row * grid.axial_um)
     image, strength = eye.stack_layers()
     eye.add_reflex(image)
-    eye.add_texture(image, strength)
+    eye.add_texture(image, strength, texture)
     eye.add_choroid(image)
     eye.add_solid_disease(image, diseases)
     eye.add_vessels(image)

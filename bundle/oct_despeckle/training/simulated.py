@@ -40,6 +40,7 @@ def draw_stack(seed: int, number: int) -> Floats:
             region="fovea" if rng.random() < 0.9 else "nerve_head",
             centre_um=(rng.normal(0, 700), rng.normal(0, 1000)),
             diseases=[name for name in DISEASES if rng.random() < 0.1],
+            texture=1.375,  # erring towards too much teaches the network to keep what a real eye has
         ).reflectivity
     fields, x = Fields(rng, grid), np.linspace(-1, 1, STACK_SIZE)
     curve = rng.normal(0, log_uniform(rng, 4, 40)) * x + rng.normal(-5, 9) * x**2
