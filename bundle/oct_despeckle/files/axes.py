@@ -65,6 +65,8 @@ def has_no_layers(image: Array) -> bool:
 def _roughness(array: Array, axis: int, depth: int) -> float:
     """How much adjacent slices differ, once speckle is averaged down. The eye moves between scans, not within one."""
     slices = np.moveaxis(array, (axis, depth), (0, 1))
+    margin = max(slices.shape[2] - 1024, 0) // 2  # more of a long volume would only cost memory
+    slices = slices[..., margin : margin + 1024]
     starts = np.unique(np.linspace(0, len(slices) - 2, 24).astype(int))
     rows, columns = (side // 4 * 4 for side in slices.shape[1:])
     pairs = _ranks(np.stack([slices[starts, :rows, :columns], slices[starts + 1, :rows, :columns]]))
