@@ -120,16 +120,13 @@ def test_a_volume_is_no_worse_than_its_scans_one_by_one(kind, eye):
     assert psnr(denoise(noisy), truth) > psnr(denoise(noisy, context=False), truth) - 0.05
 
 
-@pytest.mark.parametrize(
-    "leak", [0.07, pytest.param(0.05, marks=pytest.mark.xfail(reason="the shipped weights miss this aim"))]
-)
-def test_a_lesion_in_one_scan_stays_there(eye, leak):
+def test_a_lesion_in_one_scan_stays_there(eye):
     lesions = spots(85, 1.5)
     plain, marked = eye.noisy.astype(np.float32), eye.noisy.astype(np.float32)
     marked[3] += lesions
     shown = ((denoise(marked) - denoise(plain)) * lesions).sum(axis=(1, 2)) / (lesions**2).sum()
     assert shown[3] > 0.7
-    assert np.abs(shown[[2, 4]]).max() < leak
+    assert np.abs(shown[[2, 4]]).max() < 0.05
 
 
 def outer_retina(elm):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from monai.transforms import Transform
-from scipy.ndimage import gaussian_filter, maximum_filter
+from scipy.ndimage import gaussian_filter, maximum_filter, uniform_filter
 
 from oct_despeckle.arrays import Floats
 from oct_despeckle.intensity.scale import fit_scale
@@ -28,6 +28,13 @@ def masking(residual: Floats) -> float:
     return 0.8 * _spread(gaussian_filter(np.nan_to_num(residual), LESION_SIZE)) * 2 * np.pi**0.5 * LESION_SIZE
 
 
+def _broad_mismatch(residual: Floats) -> Floats:
+    """What persists along the layers beyond what speckle would, by a Wiener filter: anatomy the neighbours lack."""
+    broad = gaussian_filter(residual, (LESION_SIZE, 4 * LESION_SIZE))
+    speckle_variance = _spread(gaussian_filter(residual, LESION_SIZE)) ** 2 / 4
+    return broad * np.maximum(1 - 1.3 * speckle_variance / (uniform_filter(broad**2, (21, 81)) + 1e-12), 0)
+
+
 class ScaleVolumed(Transform):
     """Adds "image": the scans "span" of "volume", in [-1, 1] on the scale of the whole volume."""
 
@@ -39,7 +46,8 @@ class ScaleVolumed(Transform):
 class KeepOwnFeaturesd(Transform):
     """Gives each "label" back what its scan shows and its neighbours lack, where that stands out of the noise.
 
-    Foci and capillaries often lie in one scan alone. A target without them would teach the network to erase them.
+    Foci and capillaries often lie in one scan alone. A target without them would teach the network to erase them,
+    and one with the neighbours' layers to blur the scan's.
     """
 
     def __init__(self, *, standard_errors: float = 4.0) -> None:
@@ -54,4 +62,4 @@ class KeepOwnFeaturesd(Transform):
             smooth = gaussian_filter(residual, size)
             stands_out = maximum_filter(np.abs(smooth) > self.standard_errors * _spread(smooth), round(3.3 * size))
             label = label + gaussian_filter(stands_out.astype(np.float32), 1) * gaussian_filter(residual, 1)
-        return label
+        return label + _broad_mismatch(np.nan_to_num(scan - label))
