@@ -83,7 +83,7 @@ def test_held_out_scans_lie_apart_from_the_training_ones(data, tmp_path):
     assert min(fused.held_out[0].usable) - max(fused.training[0].usable) > 4
 
 
-def test_a_target_keeps_what_only_its_scan_shows_and_none_of_its_noise(eye):
+def test_a_target_keeps_what_only_its_scan_shows_and_hardly_any_of_its_noise(eye):
     (prepare,) = workflows.build(["train"], ["preprocessing"])
     lesions, scans = spots(90, 2), eye.noisy.astype(np.float32)
     scans[3] += lesions
@@ -92,7 +92,8 @@ def test_a_target_keeps_what_only_its_scan_shows_and_none_of_its_noise(eye):
     scale = fit_scale(scans)
     added = np.nan_to_num(data["label"] - without) * (scale.high - scale.low) / 2
     assert (added[3] * lesions).sum() / (lesions**2).sum() > 0.6
-    assert (np.abs(added[[0, 6]]) > 3).mean() < 0.01
+    noise = (eye.noisy - eye.truth)[[0, 6]]
+    assert (added[[0, 6]] * noise).sum() / (noise**2).sum() < 0.005  # a target that included its scan would hold 0.25
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, caplog):

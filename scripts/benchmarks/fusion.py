@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from common import print_table, psnr, timed
 
+from oct_despeckle import self_fuse
 from oct_despeckle.align.fusion import fuse
 from oct_despeckle.align.registration import RegisteredScan, Warp, greedy
 from oct_despeckle.align.transforms import RegisterNeighboursd, SelfFused
@@ -61,6 +62,9 @@ def main() -> None:
             }
         )
     print_table(rows)
+    volume = simulate((32, 450, 900), motion_px=3, seed=14).noisy
+    _, seconds = timed(partial(self_fuse, volume))
+    print(f"`self_fuse` on a volume, using every core as greedy does: {1000 * seconds / len(volume):.0f} ms a scan")
 
 
 if __name__ == "__main__":
