@@ -138,7 +138,7 @@ def build_parser() -> Parser:
 def program() -> int:
     """`main` as a process of its own.
 
-    Torch and MONAI bring millions of objects that never become garbage. Searching them for it, while they are imported
+    Torch and MONAI bring a great many objects that never become garbage. Searching them for it, while they are imported
     and again on exit, would take a third of a small job's time.
     """
     gc.set_threshold(200_000)

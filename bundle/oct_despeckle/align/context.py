@@ -119,8 +119,8 @@ def noise_signature(scan: Floats) -> Floats:
 def unlikeness(target: Scan, aligned: Floats) -> float:
     """How much an aligned neighbour's tissue differs from the target's, against the fine detail that they share.
 
-    Noise enters neither term. Anatomy that differs shows as a difference that persists from one block to the next,
-    and shared detail as the covariance of the two scans' curvature along the layers.
+    Both are measured in units of the noise. Anatomy that differs shows as a difference that persists from one block
+    to the next, and shared detail as the covariance of the two scans' curvature along the layers.
     """
     ours, theirs, (empty, bright) = target.blocks, _block_means(aligned), target.tissue_range
     weight = np.clip(((ours + theirs)[:, 1:-1] / 2 - empty) / (bright - empty + 1e-9), 0, 1)
