@@ -1,13 +1,16 @@
 """To the network's [-1, 1] and back to the input's own grey scale. One scale serves a whole volume."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
 from oct_despeckle.arrays import Array, Floats
+from oct_despeckle.errors import InputError
 from oct_despeckle.intensity.noise import local_noise
 
+SCALES = ("auto", "log", "linear")
 SAMPLED_SCANS = 5
 SAMPLED_PIXELS = 200_000
 #: Floats this large mark invalid pixels, as in Heidelberg's files.
@@ -66,9 +69,30 @@ class Scale:
     low: float
     high: float
     floor: float = 0.0
+    stated: bool = False  # the user or the format said whether the data is linear
+    margin: float | None = None  # how clear a guess was; below 1 it is thin
+    enlargement: tuple[float, float] = (1.0, 1.0)  # stored pixels for each of `to_unit`'s, down and across
+
+    @property
+    def linear(self) -> bool:
+        return self.floor > 0
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What was decided, as plain values for records and reports."""
+        return {
+            "scale": "linear" if self.linear else "log",
+            "scale_stated": self.stated,
+            "scale_margin": self.margin,
+            "enlargement": list(self.enlargement),
+        }
 
     def to_unit(self, scan: Array) -> Floats:
-        """Float32, with invalid and hot pixels filled in."""
+        """The scan as the network sees it. It is smaller than `scan` if that was enlarged."""
+        return self.to_unit_full_size(scan)
+
+    def to_unit_full_size(self, scan: Array) -> Floats:
+        """Float32 in about [-1, 1], with invalid and hot pixels filled in."""
         values = as_float(scan)
         if scan.dtype.kind == "f" and np.isnan(values).any():
             values = _fill_invalid(values)
@@ -98,6 +122,13 @@ class Scale:
             restored[invalid] = original[invalid]
         return restored
 
+    def restore_error(self, unit_error: Floats, unit: Floats, original: Array) -> Floats:
+        """The standard error of `restore(unit, original)`, in the units and shape of `original`."""
+        error = unit_error * ((self.high - self.low) / 2)
+        if self.linear:
+            error = error * (as_float(self.restore(unit, as_float(original))) + self.floor)
+        return np.where(np.isnan(as_float(original)), np.nan, error).astype(np.float32)
+
 
 def _spread(sigma: Floats) -> float:
     """How many times noisier the noisiest blocks are than the quietest."""
@@ -124,17 +155,28 @@ def _linear_floor(scan: Floats, values: Floats) -> float:
     return floor if _spread(sigma) > 3 and evened < _spread(sigma) ** 0.6 else 0.0
 
 
-def fit_scale(volume: Array, *, percentiles: tuple[float, float] = (0.1, 99.9)) -> Scale:
+def check_scale(scale: object) -> None:
+    if not isinstance(scale, str) or scale not in SCALES:
+        raise InputError(f"scale must be auto, log or linear, not {scale!r}")
+
+
+def fit_scale(volume: Array, scale: str = "auto", *, percentiles: tuple[float, float] = (0.1, 99.9)) -> Scale:
     """The scale of (scans, rows, columns). Percentiles keep hot pixels from setting it."""
+    check_scale(scale)
     scans = [as_float(scan) for scan in sample_scans(volume)]
     values = np.concatenate([scan.ravel()[:: (scan.size * len(scans) // SAMPLED_PIXELS) | 1] for scan in scans])
     values = values[~np.isnan(values)]
     if not values.size:
         return Scale(-1.0, 1.0)
     liveliest = max(scans, key=lambda scan: float(np.nan_to_num(scan[::8, ::8]).std(dtype=np.float64)))
-    if floor := _linear_floor(liveliest, values):
+    floor = 0.0 if scale == "log" else _linear_floor(liveliest, values)
+    if scale == "linear" and not floor and values.max() > 0:
+        floor = 0.01 * float(np.median(values[values > 0]))
+    if floor:
         values = np.log(np.maximum(values, 0) + floor)
     low, high = (float(value) for value in np.percentile(values, percentiles))
     if low == high:
         low, high = float(values.min()), float(values.max())
-    return Scale(low, high, floor) if low < high else Scale(low - max(1, abs(low)), low + max(1, abs(low)))
+    if low == high:
+        low, high = low - max(1, abs(low)), low + max(1, abs(low))
+    return Scale(low, high, floor, stated=scale != "auto")
