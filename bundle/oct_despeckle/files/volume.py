@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from oct_despeckle.arrays import Array
 from oct_despeckle.errors import InputError
@@ -32,6 +32,8 @@ class Volume:
         affine: from the array's first three indices to RAS millimetres, where the format places it in space.
         rescale: the slope and intercept that turn stored values into real ones.
         derivation: names the input and settings that made this volume, for formats that record it.
+        scale: the grey scale that the file states, or None where it does not say.
+        notes: what the user should be told about how the file was read. They hold no paths or patient details.
     """
 
     array: Array
@@ -44,6 +46,8 @@ class Volume:
     affine: Array | None = None
     rescale: tuple[float, float] = (1.0, 0.0)
     derivation: str = ""
+    scale: Literal["log", "linear"] | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def scans(self) -> Array:

@@ -17,7 +17,9 @@ IMAGE, SCAN_METADATA, SERIES_EYE, EYE = 0x40000000, 10004, 3, 11
 
 def _volume(scans: list[Floats], spacing: tuple[float | None, ...], laterality: str) -> Volume:
     array = np.stack(scans) if len(scans) > 1 else scans[0]
-    return Volume(array, axes="sdw"[-array.ndim :], spacing=spacing[-array.ndim :], laterality=laterality)
+    return Volume(
+        array, axes="sdw"[-array.ndim :], spacing=spacing[-array.ndim :], laterality=laterality, scale="linear"
+    )
 
 
 def _read_vol(path: Path) -> Volume:
