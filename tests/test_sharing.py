@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import sys
@@ -9,6 +10,7 @@ import onnxruntime
 import pytest
 import torch
 from monai.bundle import ConfigWorkflow, load, verify_metadata
+from packaging.requirements import Requirement
 
 from oct_despeckle import __version__, denoise, workflows
 from oct_despeckle.diffusion.model import load_model, save_model
@@ -16,6 +18,8 @@ from oct_despeckle.intensity.scale import fit_scale
 from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS, SHIPPED_MODEL
 
 STORED = BUNDLE_ROOT / "tests/models"
+PROJECT = tomllib.loads((BUNDLE_ROOT / "pyproject.toml").read_text())["project"]
+RANGES = [Requirement(text) for text in PROJECT["dependencies"]]
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +76,8 @@ def test_an_archive_holds_the_model_and_nothing_private(paper_model, tmp_path, c
         archive.extractall(tmp_path)
     assert not any(text.encode() in everything for text in ("Zebedee", str(tmp_path), str(BUNDLE_ROOT)))
     assert "trained by the person who shared them" in (tmp_path / "mine/docs/README.md").read_text()
+    listed = (tmp_path / "mine/large_files.yml").read_text()
+    assert '"models/model.pt"' in listed and hashlib.sha256((model / "model.pt").read_bytes()).hexdigest() in listed
     monkeypatch.setattr(sys, "path", sys.path.copy())
     loaded = load("mine", bundle_dir=tmp_path).state_dict()
     assert all(torch.equal(loaded[key].cpu(), value) for key, value in load_model(model).network.state_dict().items())
@@ -85,19 +91,37 @@ def test_the_configs_have_the_properties_that_the_zoo_asks_for(name, monkeypatch
     assert not workflow.check_properties()
 
 
+def on(requirements, python, system="linux", machine="x86_64"):
+    facts = {"python_version": python, "sys_platform": system, "platform_machine": machine}
+    return [wanted for wanted in requirements if not wanted.marker or wanted.marker.evaluate(facts)]
+
+
+def pinned(*where):
+    lines = (BUNDLE_ROOT / "requirements.txt").read_text().splitlines()
+    return on([Requirement(line) for line in lines if not line.startswith("#")], *where)
+
+
+@pytest.mark.parametrize("python", ["3.13", "3.14", "3.15"])
+@pytest.mark.parametrize("machine", ["linux x86_64", "linux aarch64", "darwin arm64", "win32 AMD64", "win32 ARM64"])
+def test_each_range_has_one_pin_within_it(python, machine):
+    pins, ranges = pinned(python, *machine.split()), on(RANGES, python, *machine.split())
+    assert [pin.name for pin in pins] == [wanted.name for wanted in ranges]
+    assert all(next(iter(pin.specifier)).version in wanted.specifier for pin, wanted in zip(pins, ranges, strict=True))
+    names = {pin.name for pin in pins}
+    assert ("python-gdcm" in names) == (python != "3.15")
+    assert ("openvino" in names) == (machine in ("linux x86_64", "darwin arm64", "win32 AMD64"))
+
+
 def test_the_metadata_agrees_with_the_package():
     metadata = json.loads((CONFIGS / "metadata.json").read_text())
-    pins = dict(
-        line.split("==") for line in (BUNDLE_ROOT / "requirements.txt").read_text().splitlines() if "==" in line
-    )
+    pins = {pin.name: next(iter(pin.specifier)).version for pin in pinned("3.14")}
     core = {
         "monai": metadata["monai_version"],
         "torch": metadata["pytorch_version"],
         "numpy": metadata["numpy_version"],
     }
-    assert core | metadata["required_packages_version"] == pins
-    ranges = tomllib.loads((BUNDLE_ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert {text.split(">=")[0] for text in ranges} == set(pins)
+    assert core | metadata["required_packages_version"] | metadata["optional_packages_version"] == pins
+    assert set(metadata["optional_packages_version"]) == {wanted.name for wanted in RANGES if wanted.marker}
     assert metadata["version"] == __version__
     assert __version__ in metadata["changelog"]
 

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
 #: More workers than this only queue for the interpreter's lock.
 MOST_WORKERS = 4
 #: Each worker holds a network's activations or a scan's atlases, so together they take on no more pixels than this.
@@ -18,7 +15,9 @@ def count_workers(batches: int, pixels_in_a_batch: int) -> int:
     return max(1, min(torch.get_num_threads(), MOST_WORKERS, batches // 2, MOST_PIXELS_AT_ONCE // pixels_in_a_batch))
 
 
-def in_parallel(work: Callable[[Batch], Result], batches: Sequence[Batch], workers: int) -> Iterator[Result]:
+def in_parallel[Batch, Result](
+    work: Callable[[Batch], Result], batches: Sequence[Batch], workers: int
+) -> Iterator[Result]:
     """The results in order. The workers divide torch's threads between them."""
     if workers == 1:
         yield from map(work, batches)

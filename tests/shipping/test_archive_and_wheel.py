@@ -1,4 +1,4 @@
-"""The archive and the wheel, away from the checkout. `make test-package` sets up their environment."""
+"""The archive and the wheel, away from the checkout and on the newest Python. `make test-package` sets that up."""
 
 import shutil
 import subprocess
@@ -7,12 +7,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from helpers import load, python, save_nifti
+from helpers import load, save_nifti
 from oct_despeckle import denoise
 from oct_despeckle.locations import BUNDLE_ROOT
 from oct_despeckle.simulation.volumes import simulate
 
-BIN = BUNDLE_ROOT / ".venv-zoo/bin"
+BIN = BUNDLE_ROOT / ".venv-package/bin"
 
 
 def run(folder, program, *arguments):
@@ -34,13 +34,17 @@ def source(tmp_path):
 
 CHECKS = """
 import torch
-from monai.bundle import ConfigWorkflow, load, verify_net_in_out
+from monai.bundle import ConfigWorkflow, ckpt_export, load, verify_net_in_out
 
 for name in ("train", "inference"):
     workflow = ConfigWorkflow(f"shared/configs/{name}.json", workflow_type=name[:5], bundle_root="shared")
     workflow.initialize()
     assert not workflow.check_properties()
 verify_net_in_out("network_def", "shared/configs/metadata.json", "shared/configs/inference.json", bundle_root="shared")
+ckpt_export(
+    "network_def", "traced.ts", "shared/models/model.pt", "shared/configs/metadata.json",
+    "shared/configs/inference.json", use_trace=True, bundle_root="shared",
+)
 loaded, saved = load("shared", bundle_dir=".").state_dict(), torch.load("shared/models/model.pt")
 assert loaded.keys() == saved.keys() and all(torch.equal(loaded[key], saved[key]) for key in saved)
 """
@@ -85,7 +89,7 @@ def test_the_archive_is_a_bundle_on_its_own(source, tmp_path, cli, model):
 
 
 def test_the_wheel_denoises_trains_and_exports_from_any_folder(source, tmp_path):
-    python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, BUNDLE_ROOT, check=True)
+    run(tmp_path, "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, BUNDLE_ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     assert "oct_despeckle/py.typed" in zipfile.ZipFile(wheel).namelist()
     assert "Successfully installed oct-despeckle" in run(tmp_path, "pip", "install", "--no-index", wheel)
@@ -98,6 +102,6 @@ def test_the_wheel_denoises_trains_and_exports_from_any_folder(source, tmp_path)
 
 @pytest.mark.skipif(not (BUNDLE_ROOT / ".git").exists(), reason="needs a git checkout")
 def test_it_installs_from_a_git_url(source, tmp_path):
-    run(tmp_path, "pip", "install", f"git+{BUNDLE_ROOT.as_uri()}")
+    run(tmp_path, "pip", "install", "--only-binary", ":all:", f"git+{BUNDLE_ROOT.as_uri()}")
     run(tmp_path, "oct-despeckle", "denoise", source, "out.nii")
     assert load(tmp_path / "out.nii").std() < load(source).std()

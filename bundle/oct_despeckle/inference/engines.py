@@ -3,6 +3,7 @@
 import sys
 import threading
 from functools import lru_cache
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -38,7 +39,8 @@ def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -
     dtype = pick_precision(precision, device)
     # A network that is still learning would leave its compiled copy behind.
     frozen = isinstance(network, CompactUNet) and not any(p.requires_grad for p in network.parameters())
-    if frozen and device.type == "cpu" and dtype in OPENVINO_PRECISIONS and pixels >= PIXELS_WORTH_COMPILING:
+    suits = frozen and device.type == "cpu" and dtype in OPENVINO_PRECISIONS
+    if suits and pixels >= PIXELS_WORTH_COMPILING and find_spec("openvino"):  # some machines have no wheel of it
         return compile_openvino(network, dtype, torch.get_num_threads(), workers)
 
     def run(x: Tensor, timesteps: Tensor) -> Tensor:

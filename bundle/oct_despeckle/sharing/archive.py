@@ -1,5 +1,6 @@
 """A model as a self-contained MONAI Bundle, for the model zoo and Hugging Face."""
 
+import hashlib
 import io
 import json
 import zipfile
@@ -15,6 +16,16 @@ RETRAINED = """\
 > oct-despeckle's own weights. Describe this model's data and results here before you publish it.
 
 """
+#: The zoo takes a large file as a link.
+LARGE_FILES = """\
+large_files:
+  - path: "models/model.pt"
+    url: ""  # where you have uploaded it
+    hash_val: "{sha256}"
+    hash_type: "sha256"
+"""
+#: What the package is made of. Anything else in its folder is a stray file.
+PACKAGE_SUFFIXES = (".py", ".typed", ".html", ".css", ".js", ".onnx")
 
 
 def _json(content: Any) -> bytes:
@@ -60,8 +71,9 @@ def as_archive(model: Model, name: str) -> bytes:
         f"configs/{path.name}": path.read_bytes() for path in CONFIGS.iterdir() if path.suffix in (".json", ".conf")
     }
     for path in PACKAGE.rglob("*"):
-        if path.suffix in (".py", ".html", ".typed"):
+        if path.suffix in PACKAGE_SUFFIXES:
             files[f"{PACKAGE.name}/{path.relative_to(PACKAGE).as_posix()}"] = path.read_bytes()
+    files["large_files.yml"] = LARGE_FILES.format(sha256=hashlib.sha256(files["models/model.pt"]).hexdigest()).encode()
     files["LICENSE"] = (BUNDLE_ROOT / "LICENSE").read_bytes()
     files["docs/README.md"] = (b"" if is_shipped else RETRAINED.encode()) + (
         BUNDLE_ROOT / "docs/README.md"
