@@ -1,7 +1,9 @@
 """Several processes under `torchrun`. Everything here also works in a single one."""
 
+import logging
 import os
 from datetime import timedelta
+from functools import cache
 
 import torch
 import torch.distributed as dist
@@ -9,17 +11,31 @@ from torch import nn
 
 from oct_despeckle.errors import InputError, one_line
 
+log = logging.getLogger(__name__)
+
 
 def world() -> tuple[int, int]:
     """This process's rank, and how many there are."""
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
-def default_device() -> torch.device:
-    """This process's GPU if there is one."""
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
+def _own_gpu() -> torch.device:
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+def default_device() -> torch.device:
+    """This process's GPU, if there is one and torch can compute on it."""
+    return _gpu_or_cpu(_own_gpu(), os.getpid()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@cache
+def _gpu_or_cpu(gpu: torch.device, _process: int) -> torch.device:
+    """Each process finds out for itself, once: a forked one cannot use the card that its parent did."""
+    try:
+        return check_device(gpu)
+    except InputError as error:
+        log.warning("Running on the CPU: %s", error)
+        return torch.device("cpu")
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -30,10 +46,15 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def check_device(device: torch.device | str) -> torch.device:
+    """The device with its number. Under `torchrun`, a bare "cuda" is the card of the local rank."""
     try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError) as error:
+        if torch.device(device) == torch.device("cuda") and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
+            device = _own_gpu()
+        probe = torch.ones(1, device=device)  # runs a kernel, which fails on a card that torch was not built for
+        probe.item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(f"cannot use the device {device}: {one_line(error)[:120]}") from error
+    return probe.device
 
 
 def join(device: torch.device | str) -> None:
