@@ -1,4 +1,4 @@
-"""Neighbouring scans as context, shifted in depth by whole pixels: that is cheap, and leaves their noise as it is."""
+"""Aligning two scans in depth, by whole pixels: that is cheap, and leaves their noise as it is."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,22 +13,8 @@ from oct_despeckle.arrays import Array, Floats
 STRIPS = 16
 ACROSS_STRIPS = gaussian_filter1d(np.eye(STRIPS), 0.75, axis=0, mode="nearest")  # a blur, as a matrix
 SMALLEST_SIDE = 32
-#: Below this correlation of depth profiles, two scans show different things: a blink, a jump or another eye.
-LEAST_MATCH = 0.5
-#: So do scans whose contrast differs by more than this factor.
-MOST_CONTRAST_RATIO = 1.25
 #: Above this agreement in the sign of their finest detail, two scans share their noise, and one is as good as both.
 MOST_SHARED_NOISE = 0.4
-#: Above this `unlikeness`, a neighbour misleads the network more than it helps. It was fitted on simulated volumes.
-MOST_UNLIKENESS = 0.54
-#: Blocks of this many rows and columns are wider than a speckle grain, so that each has noise of its own.
-BLOCK = (4, 8)
-
-
-def _block_means(scan: Floats) -> Floats:
-    (height, width), (rows, columns) = BLOCK, np.floor_divide(scan.shape, BLOCK)
-    bands = scan[: rows * height, : columns * width].reshape(rows, height, -1).sum(axis=1)
-    return bands.reshape(rows, columns, width) @ np.full(width, 1 / (height * width), np.float32)
 
 
 @dataclass
@@ -38,28 +24,25 @@ class Scan:
     pixels: Floats
 
     @cached_property
-    def row_means(self) -> Floats:
-        return self.pixels.mean(axis=1)
+    def strip_edges(self) -> Array:
+        return np.linspace(0, self.pixels.shape[1], STRIPS + 1).astype(int)
 
     @cached_property
-    def contrast(self) -> float:
-        return float(np.subtract(*np.percentile(self.pixels[::2, ::16], [90, 10]))) + 1e-9
+    def profiles(self) -> Floats:
+        """The mean of each vertical strip, (strips, rows)."""
+        return (np.add.reduceat(self.pixels, self.strip_edges[:-1], axis=1) / np.diff(self.strip_edges)).T
 
     @cached_property
-    def blocks(self) -> Floats:
-        return _block_means(self.pixels)
-
-    @cached_property
-    def tissue_range(self) -> Floats:
-        """The grey levels of empty space and of bright tissue."""
-        return np.percentile(self.blocks[:, ::3], [10, 98]).astype(np.float32)
+    def shadows(self) -> Floats:
+        """The detail in the columns' means, which is mostly the shadows of vessels, at unit energy."""
+        means = self.pixels.mean(axis=0)
+        detail = gaussian_filter1d(means, 1) - gaussian_filter1d(means, 8)
+        return detail / (np.linalg.norm(detail) + 1e-9)
 
     @cached_property
     def spectrum(self) -> Array:
         """The Fourier transform in depth of each vertical strip's edges, (strips, frequencies), at unit energy."""
-        rows, columns = self.pixels.shape
-        edges = np.linspace(0, columns, STRIPS + 1).astype(int)
-        profiles = (np.add.reduceat(self.pixels, edges[:-1], axis=1) / np.diff(edges)).T
+        rows, edges, profiles = len(self.pixels), self.strip_edges, self.profiles
         # Blank borders would otherwise be the strongest edges of all.
         blank = np.add.reduceat(self.pixels[:, 1:] != self.pixels[:, :-1], edges[:-1], axis=1, dtype=np.int16).T == 0
         profiles = np.where(blank, np.median(profiles), profiles)
@@ -93,8 +76,16 @@ def find_shifts(target: Scan, neighbour: Scan) -> tuple[Floats, float]:
     return np.interp(np.arange(columns), centres, straight + bend), float(middle.sum())
 
 
-def shift_columns(scan: Floats, shifts: Floats, out: Floats | None = None) -> Floats:
-    """Raise each column by its shift, rounded. Rows that come in from outside are reflections."""
+def brightness_gap(target: Scan, neighbour: Scan, shifts: Floats) -> float:
+    """How much darker the neighbour is. The signal's strength drifts between scans, and must not pull on the target."""
+    rows, edges = len(target.pixels), target.strip_edges
+    moved = np.abs(np.arange(rows) + np.round(shifts[(edges[:-1] + edges[1:]) // 2, None]).astype(int))
+    theirs = np.take_along_axis(neighbour.profiles, np.minimum(moved, 2 * rows - 2 - moved), axis=1)
+    return float(np.median((target.profiles - theirs).mean(axis=0)))
+
+
+def shift_columns(scan: Floats, shifts: Floats, out: Floats | None = None, add: Floats | float = 0.0) -> Floats:
+    """Raise each column by its shift, rounded, and `add` to it. Rows that come in from outside are reflections."""
     rows, shifted = len(scan), np.empty_like(scan) if out is None else out
     whole = np.clip(np.round(shifts), 1 - rows, rows - 1).astype(int)
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(whole)) + 1), len(whole)]):
@@ -103,6 +94,8 @@ def shift_columns(scan: Floats, shifts: Floats, out: Floats | None = None) -> Fl
             source, target, shift = source[::-1], target[::-1], -shift
         target[: rows - shift] = source[shift:]
         target[rows - shift :] = source[-2::-1][:shift]
+    if add:
+        shifted += add
     return shifted
 
 
@@ -114,49 +107,3 @@ def noise_signature(scan: Floats) -> Floats:
     """The sign of the finest detail along a few rows. Anatomy has almost no say in it."""
     above, middle, below = (scan[start : len(scan) - 2 + start : 16] for start in range(3))
     return np.sign(np.diff(above - 2 * middle + below, 2))
-
-
-def unlikeness(target: Scan, aligned: Floats) -> float:
-    """How much an aligned neighbour's tissue differs from the target's, against the fine detail that they share.
-
-    Both are measured in units of the noise. Anatomy that differs shows as a difference that persists from one block
-    to the next, and shared detail as the covariance of the two scans' curvature along the layers.
-    """
-    ours, theirs, (empty, bright) = target.blocks, _block_means(aligned), target.tissue_range
-    weight = np.clip(((ours + theirs)[:, 1:-1] / 2 - empty) / (bright - empty + 1e-9), 0, 1)
-
-    def total(a: Floats, b: Floats) -> float:
-        return float(np.vdot(weight * a, b)) + 1e-12
-
-    difference = ours - theirs - (ours - theirs).mean()
-    persistence = total(difference[:, 1:-1], difference[:, 2:]) / total(difference[:, 1:-1], difference[:, 1:-1])
-    our_detail, their_detail = np.diff(ours, 2), np.diff(theirs, 2)
-    shared = 2 * total(our_detail, their_detail) / total(our_detail - their_detail, our_detail - their_detail)
-    return persistence / (max(shared, 0) + 0.2)
-
-
-def _align(target: Scan, neighbour: Scan, seen: list[Floats], out: Floats) -> bool:
-    """Whether the neighbour is of use. If so it is in `out`, and its noise is added to those `seen`."""
-    if abs(np.log(target.contrast / neighbour.contrast)) > np.log(MOST_CONTRAST_RATIO):
-        return False
-    shifts, match = find_shifts(target, neighbour)
-    if match < LEAST_MATCH:
-        return False
-    signature = noise_signature(shift_columns(neighbour.pixels, shifts, out))
-    if any(shares_noise(signature, other) for other in seen):
-        return False
-    if unlikeness(target, out) > MOST_UNLIKENESS:
-        return False
-    seen.append(signature)
-    # The signal's strength drifts from scan to scan, and must not pull on the target's.
-    out += np.median(target.row_means - out.mean(axis=1))
-    return True
-
-
-def gather_context(target: Scan, neighbours: list[Scan | None], out: Floats) -> None:
-    """Write the neighbours into `out`, aligned to the target. One that is absent, unlike it or a duplicate is NaN."""
-    seen = [noise_signature(target.pixels)] if min(target.pixels.shape) >= SMALLEST_SIDE else []
-    for slot in sorted(range(len(neighbours)), key=lambda slot: abs(2 * slot + 1 - len(neighbours))):
-        neighbour = neighbours[slot]
-        if not (seen and neighbour and _align(target, neighbour, seen, out[slot])):
-            out[slot] = np.nan

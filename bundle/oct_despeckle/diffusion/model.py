@@ -15,13 +15,14 @@ from torch import Tensor
 
 from oct_despeckle.diffusion.network import CompactUNet
 from oct_despeckle.diffusion.noise import NOISE_SOURCES
+from oct_despeckle.diffusion.volume_network import VolumeUNet
 from oct_despeckle.distributed import check_device
 from oct_despeckle.errors import InputError, one_line
 from oct_despeckle.files.atomic import staged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: Models get shared, so `model.json` is read as data: it can name these classes and run nothing else.
-CLASSES = {cls.__name__: cls for cls in (CompactUNet, DiffusionModelUNet, DDPMScheduler)}
+CLASSES = {cls.__name__: cls for cls in (VolumeUNet, CompactUNet, DiffusionModelUNet, DDPMScheduler)}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reverse chains from xₜ to x₀. `alpha_bars` is indexed by t, with ᾱ₀ = 1.
+"""Reverse chains from xₜ to x₀, or to the x of an earlier step, `stop`. `alpha_bars` is indexed by t, with ᾱ₀ = 1.
 
 MONAI's `DDIMScheduler.step` lands on the wrong step when it skips, and `DDPMScheduler.step` draws Gaussian noise for
 a whole batch at once, so the updates are written out here.
@@ -14,15 +14,15 @@ Denoiser = Callable[[Tensor, int], Tensor]
 Noise = Callable[[], Tensor]
 
 
-def visited_steps(t: int, steps: int) -> list[int]:
-    """From t down to 0 in at most `steps` nearly equal jumps."""
-    steps = min(steps, t)
-    return [-(-t * remaining // steps) for remaining in range(steps, -1, -1)] if t else [0]
+def visited_steps(t: int, steps: int, stop: int = 0) -> list[int]:
+    """From t down to `stop` in at most `steps` nearly equal jumps."""
+    steps = min(steps, t - stop)
+    return [stop - (stop - t) * remaining // steps for remaining in range(steps, -1, -1)] if steps else [t]
 
 
-def ddim(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, steps: int, eta: float) -> Tensor:
+def ddim(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, steps: int, eta: float, stop: int = 0) -> Tensor:
     """Song et al. (2021), equations 12 and 16. One step goes straight to x̂₀."""
-    for now, then in pairwise(visited_steps(t, steps)):
+    for now, then in pairwise(visited_steps(t, steps, stop)):
         x0 = denoiser(x, now)
         if then == 0:
             return x0
@@ -35,9 +35,9 @@ def ddim(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise
     return x
 
 
-def ddpm(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, variance_type: str) -> Tensor:
+def ddpm(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, variance_type: str, stop: int = 0) -> Tensor:
     """The ancestral chain, by the paper's equation 7, with variance βₜ ("fixed_large") or the posterior's."""
-    for now in range(t, 0, -1):
+    for now in range(t, stop, -1):
         x0 = denoiser(x, now)
         if now == 1:
             return x0

@@ -1,42 +1,60 @@
-"""The one inferer behind every door: scale, align, pad, sample and restore, a few scans at a time."""
+"""The one inferer behind every door. It plans a volume, then prepares, samples and restores it a batch at a time."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from monai.data import MetaTensor
 from monai.inferers import Inferer
 from monai.networks.nets import DiffusionModelUNet
 from monai.networks.schedulers import DDPMScheduler
 from torch import Tensor
 
-from oct_despeckle.align.context import Scan, gather_context
+from oct_despeckle.align.neighbours import Neighbourhood
 from oct_despeckle.arrays import Array, Floats
-from oct_despeckle.diffusion import samplers
-from oct_despeckle.diffusion.denoiser import denoise_step
+from oct_despeckle.diffusion.denoiser import Denoiser
+from oct_despeckle.diffusion.needs import needs_of
 from oct_despeckle.diffusion.noise import NOISE_SOURCES
-from oct_despeckle.diffusion.schedule import alpha_bars, nearest_step, noise_levels
-from oct_despeckle.diffusion.strength import temper
+from oct_despeckle.diffusion.schedule import nearest_step
 from oct_despeckle.errors import InputError, check_number
 from oct_despeckle.inference.engines import pick_engine, pick_precision
-from oct_despeckle.inference.padding import padded_shape, reflect_into_margins
+from oct_despeckle.inference.padding import padded_shape
+from oct_despeckle.inference.preparation import prepare
+from oct_despeckle.inference.sampling import Chain, Sampling, standard_error
 from oct_despeckle.intensity.noise import volume_noise
 from oct_despeckle.intensity.scale import Scale, sample_scans
 from oct_despeckle.workers import count_workers, in_parallel
 
 #: Told how many scans were just finished.
-Progress = Callable[[int], object]
+type Progress = Callable[[int], object]
 #: A CPU is quickest when a batch stays near its cache, and a GPU when it is full.
 BATCH_PIXELS = {"cpu": 300_000, "cuda": 2_000_000}
+#: The standard deviation of what rounding to whole numbers adds.
+ROUNDING_ERROR = np.float32(12**-0.5)
+
+
+@dataclass
+class DespeckleResult:
+    scans: Array
+    error: Floats | None  # one standard error for each pixel, if it was asked for
+    t: int  # the reverse steps taken
+    scale: Scale
+    facts: dict[str, Any] = field(default_factory=dict)  # for a provenance record
 
 
 @dataclass(frozen=True)
-class Despeckled:
-    scans: Array
-    t: int
-    linear: bool  # the input was linear intensity, and was handled in the log domain
+class Plan:
+    """Everything that is decided once for a volume."""
+
+    chain: Chain
+    size: tuple[int, ...]  # of a scaled scan
+    shape: tuple[int, ...]  # of a padded one
+    radius: int
+    batches: list[range]
+    workers: int
 
 
 class DespeckleInferer(Inferer):
@@ -45,11 +63,12 @@ class DespeckleInferer(Inferer):
     Args:
         scheduler: the schedule that the network was trained with.
         noise: the kind of noise that it was trained with, which stochastic samplers draw.
-        scale: fits the mapping from a volume's grey levels to [-1, 1].
+        scale: fits the mapping from a volume's grey levels to [-1, 1]. A file's own scale comes as `scale=`.
         pad_to: the least size of a padded scan.
-        t: how many steps of noise to remove, or "auto" for as many as the scan has.
+        t: how many reverse steps to take, or "auto" for as many as the scan's noise has.
         sampler: "ddim", with `steps` network passes and `eta` from 0 to 1, or "ddpm", with one for each step.
         context: whether neighbouring scans may help.
+        uncertainty: whether to give a standard error for each pixel too.
         seed: with a scan's position, it fixes the noise drawn for that scan.
         batch_size: scans in a network pass, or None to suit the device.
         precision: "auto", "float32", "bfloat16" or "float16".
@@ -60,50 +79,82 @@ class DespeckleInferer(Inferer):
         *,
         scheduler: DDPMScheduler,
         noise: str,
-        scale: Callable[[Array], Scale],
+        scale: Callable[..., Scale],
         pad_to: int,
         t: int | str,
         sampler: str,
         steps: int,
         eta: float,
         context: bool,
+        uncertainty: bool,
         seed: int,
         batch_size: int | None,
         precision: str,
     ) -> None:
         if t != "auto":
             check_number("t", t, 0, scheduler.num_train_timesteps, also="auto")
-        check_number("steps", steps, 1, scheduler.num_train_timesteps)
-        check_number("eta", eta, 0.0, 1.0)
-        check_number("seed", seed, 0, 2**63)
         check_number("pad_to", pad_to, 0, 8192)
         if batch_size is not None:
             check_number("batch_size", batch_size, 1, 4096)
-        if sampler not in ("ddim", "ddpm"):
-            raise InputError(f"sampler must be ddim or ddpm, not {sampler!r}")
-        if sampler == "ddpm" and (steps, eta) != (1, 0):
-            raise InputError("steps and eta belong to the ddim sampler; ddpm visits every step")
-        if not isinstance(context, bool | np.bool_):
-            raise InputError(f"context must be True or False, not {context!r}")
+        for name, value in (("context", context), ("uncertainty", uncertainty)):
+            if not isinstance(value, bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {value!r}")
         pick_precision(precision, torch.device("cpu"))
-        self.scheduler, self.noise, self.scale, self.pad_to = scheduler, NOISE_SOURCES[noise], scale, pad_to
-        self.reads_noise = noise == "speckle"
-        self.t, self.sampler, self.steps, self.eta = t, sampler, steps, eta
-        self.context, self.seed, self.batch_size, self.precision = context, seed, batch_size, precision
+        self.sampling = Sampling(scheduler, NOISE_SOURCES[noise], sampler, steps, eta, seed)
+        self.scheduler, self.scale, self.pad_to, self.t = scheduler, scale, pad_to, t
+        self.context, self.uncertainty, self.batch_size, self.precision = context, uncertainty, batch_size, precision
+        self.knows_speckle = noise == "speckle"
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Whatever a user can set that changes the result."""
-        names = ("t", "sampler", "steps", "eta", "context", "seed", "pad_to", "precision")
-        return {name: getattr(self, name) for name in names}
+        """Whatever a user can set here that changes the result."""
+        sampling = {name: getattr(self.sampling, name) for name in ("sampler", "steps", "eta", "seed")}
+        return sampling | {name: getattr(self, name) for name in ("t", "context", "pad_to", "precision")}
 
-    def __call__(self, inputs: Tensor, network: DiffusionModelUNet) -> Tensor:  # type: ignore[override]
-        """MONAI's contract, which Deploy uses: a batch of volumes, (batch, scans, rows, columns)."""
-        return torch.from_numpy(np.stack([self.despeckle(volume, network).scans for volume in inputs.cpu().numpy()]))
+    def __call__(self, inputs: Tensor, network: DiffusionModelUNet) -> MetaTensor:  # type: ignore[override]
+        """MONAI's contract: a batch of volumes, (batch, scans, rows, columns).
+
+        The metadata may hold the file's "scale" and a "progress" callback. The output's gains "runs", each volume's
+        `DespeckleResult`.
+        """
+        meta = inputs.meta if isinstance(inputs, MetaTensor) else {}
+        volumes = inputs.detach().cpu().numpy()
+        outputs = np.empty_like(volumes)
+        runs = [
+            self.despeckle(volume, network, meta.get("progress"), out, scale=meta.get("scale"))
+            for volume, out in zip(volumes, outputs, strict=True)
+        ]
+        output = MetaTensor(torch.from_numpy(outputs).to(inputs.device))
+        output.meta |= {**meta, "runs": runs}
+        return output
+
+    def check(self, network: DiffusionModelUNet) -> None:
+        if self.uncertainty and not needs_of(network).states_error:
+            raise InputError(
+                "this model has no uncertainty: it is from release 0.2.0 or the paper's recipe. Use the shipped model, "
+                "or one adapted from it"
+            )
 
     def noise_step(self, volume: Array, scale: Scale) -> int:
         """The t that matches the volume's noise."""
         return nearest_step(self.scheduler, volume_noise([scale.to_unit(scan) for scan in sample_scans(volume)]))
+
+    def _chain(self, own_step: int) -> Chain:
+        """A network trained on speckle starts at the scan's own step. The paper's starts wherever it is told to."""
+        asked = own_step if self.t == "auto" else int(self.t)
+        level = own_step if self.knows_speckle else asked
+        start = max(level, 1)  # there is no network at step 0, and a clean scan may still be asked for its error
+        return Chain(start, start - min(asked, level))
+
+    def _plan(self, volume: Array, scale: Scale, network: DiffusionModelUNet, wanted: range, parallel: bool) -> Plan:
+        needs, size = needs_of(network), scale.to_unit(volume[0]).shape
+        rows, columns = shape = padded_shape(size, self.pad_to, needs)
+        fitting = BATCH_PIXELS.get(next(network.parameters()).device.type, 0) // (rows * columns)
+        batch_size = self.batch_size or max(1, fitting)
+        batches = [range(start, min(start + batch_size, wanted.stop)) for start in wanted[::batch_size]]
+        radius = needs.neighbours // 2 if self.context and len(volume) > 1 else 0
+        workers = count_workers(len(batches), rows * columns * batch_size) if parallel else 1
+        return Plan(self._chain(self.noise_step(volume, scale)), size, shape, radius, batches, workers)
 
     def despeckle(
         self,
@@ -112,68 +163,83 @@ class DespeckleInferer(Inferer):
         progress: Progress | None = None,
         out: Array | None = None,
         only: range | None = None,
-    ) -> Despeckled:
-        """Despeckle the volume, or `only` some consecutive scans of it, into `out` or a new array."""
+        scale: str | None = None,
+        parallel: bool = True,
+    ) -> DespeckleResult:
+        """Despeckle the volume, or `only` some consecutive scans of it, into `out` or a new array.
+
+        `scale` is "log" or "linear" if the file says so. Without `parallel`, it starts no workers.
+        """
+        self.check(network)
         wanted = only or range(len(volume))
-        scale = self.scale(volume)
-        matched = self.noise_step(volume, scale)
-        asked = matched if self.t == "auto" else int(self.t)
-        result = np.empty_like(volume[: len(wanted)], subok=False) if out is None else out
-        if asked == 0:
-            result[...] = volume[wanted.start : wanted.stop]
-            return Despeckled(result, 0, bool(scale.floor))
+        fitted = self.scale(volume, scale=scale) if scale else self.scale(volume)
+        plan = self._plan(volume, fitted, network, wanted, parallel)
+        scans = np.empty_like(volume[: len(wanted)], subok=False) if out is None else out
+        error = np.empty(scans.shape, np.float32) if self.uncertainty else None
+        result = DespeckleResult(scans, error, plan.chain.start - plan.chain.stop, fitted)
+        if result.t or self.uncertainty:
+            self._run(volume, network, plan, result, progress or (lambda _: None))
+        if not result.t:
+            scans[...] = volume[wanted.start : wanted.stop]
+        return result
 
-        t = max(asked, matched) if self.reads_noise else asked
-        sigmas = noise_levels(self.scheduler).tolist()
-        count, rows, columns = volume.shape
-        shape, device = padded_shape((rows, columns), self.pad_to, network), next(network.parameters()).device
-        area, passes = shape[0] * shape[1], t if self.sampler == "ddpm" else min(self.steps, t)
-        batch_size = self.batch_size or max(1, BATCH_PIXELS.get(device.type, 0) // area)
-        batches = [range(start, min(start + batch_size, wanted.stop)) for start in wanted[::batch_size]]
-        workers = count_workers(len(batches), area * batch_size)
-        engine = pick_engine(network, self.precision, len(wanted) * area * passes, workers)
-        radius = getattr(network, "neighbours", 0) // 2
-        scaled = lru_cache(maxsize=2 * radius + 2 * workers * batch_size)(
-            lambda index: Scan(scale.to_unit(volume[index]))
-        )
+    def despeckle_many(
+        self, volumes: Sequence[Array], network: DiffusionModelUNet, scales: Sequence[str | None]
+    ) -> Iterator[DespeckleResult | InputError]:
+        """Small volumes of any sizes, side by side, since one alone cannot keep several cores busy."""
+        workers = count_workers(2 * len(volumes), max((volume[0].size for volume in volumes), default=1))
 
-        def stack(index: int, channels: Floats) -> None:
-            around = [other for other in range(index - radius, index + radius + 1) if other != index]
-            neighbours = [scaled(other) if self.context and 0 <= other < count else None for other in around]
-            channels[0, :rows, :columns] = scaled(index).pixels
-            gather_context(scaled(index), neighbours, out=channels[1:, :rows, :columns])
-            reflect_into_margins(channels, rows, columns)
+        def one(index: int) -> DespeckleResult | InputError:
+            try:
+                return self.despeckle(volumes[index], network, scale=scales[index], parallel=workers == 1)
+            except InputError as error:
+                return error
+
+        return in_parallel(one, range(len(volumes)), workers)
+
+    def _run(
+        self,
+        volume: Array,
+        network: DiffusionModelUNet,
+        plan: Plan,
+        result: DespeckleResult,
+        progress: Progress,
+    ) -> None:
+        pixels = len(result.scans) * plan.shape[0] * plan.shape[1] * self.sampling.passes(plan.chain)
+        engine = pick_engine(network, self.precision, pixels, plan.workers)
+        held = 2 * plan.radius + 2 * plan.workers * len(plan.batches[0])
+        around = Neighbourhood(lambda index: result.scale.to_unit(volume[index]), len(volume), held)
+        ready = partial(prepare, around, network=network, shape=plan.shape, radius=plan.radius, t=plan.chain.start)
 
         @torch.inference_mode()
-        def work(indices: range) -> int:
-            stacks = np.empty((len(indices), 1 + 2 * radius, *shape), np.float32)
-            for index, channels in zip(indices, stacks, strict=True):
-                stack(index, channels)
-            batch = torch.from_numpy(stacks).to(device)
-            denoiser = partial(denoise_step, inputs=batch, network=engine, scheduler=self.scheduler)
-            clean = self._sample(denoiser, batch[:, :1], t, indices)[:, 0, :rows, :columns].cpu().numpy()
-            if self.reads_noise and asked != matched:
-                noisy = np.stack([scaled(index).pixels for index in indices])
-                clean = temper(clean, noisy, asked=sigmas[asked], measured=sigmas[matched])
-            if not np.isfinite(clean).all():
-                raise InputError(f"scan {indices[0] + 1} has values too far outside the volume's range to despeckle")
-            for index, scan in zip(indices, clean, strict=True):
-                result[index - wanted.start] = scale.restore(scan, volume[index])
-            return len(indices)
+        def work(indices: range) -> float:
+            try:
+                batch = ready(indices)
+                denoiser = Denoiser(engine, self.scheduler, batch.context)
+                clean = self.sampling.run(denoiser, batch.scans, plan.chain, indices)
+                maps = torch.cat([clean, standard_error(clean, denoiser)], dim=1) if self.uncertainty else clean
+            except torch.OutOfMemoryError:
+                if len(indices) == 1:
+                    raise MemoryError("the GPU has no room for one scan of this size; pass --device cpu") from None
+            else:
+                maps = maps[:, :, : plan.size[0], : plan.size[1]]
+                _restore(maps.cpu().numpy(), volume, indices, result, plan.batches[0].start)
+                return batch.neighbours_used
+            return work(indices[: len(indices) // 2]) + work(indices[len(indices) // 2 :])
 
-        for finished in in_parallel(work, batches, workers):
-            if progress:
-                progress(finished)
-        return Despeckled(result, asked, bool(scale.floor))
+        used = 0.0
+        for indices, trust in zip(plan.batches, in_parallel(work, plan.batches, plan.workers), strict=True):
+            used += trust
+            progress(len(indices))
+        result.facts = {"neighbours_used": round(used / len(result.scans), 1), "engine": engine.name, "precision": engine.precision}
 
-    def _sample(self, denoiser: samplers.Denoiser, scans: Tensor, t: int, indices: range) -> Tensor:
-        generators = [np.random.default_rng([self.seed, index]) for index in indices]
 
-        def noise() -> Tensor:
-            return torch.from_numpy(np.stack([self.noise(rng, scans.shape[1:]) for rng in generators])).to(scans)
-
-        schedule = alpha_bars(self.scheduler)
-        x = scans * float(schedule[t].sqrt())
-        if self.sampler == "ddpm":
-            return samplers.ddpm(denoiser, x, t, schedule, noise, variance_type=self.scheduler.variance_type)
-        return samplers.ddim(denoiser, x, t, schedule, noise, steps=self.steps, eta=self.eta)
+def _restore(maps: Floats, volume: Array, indices: range, result: DespeckleResult, first: int) -> None:
+    """Put a batch's results, and their errors if `maps` has a second channel, on the input's grey scale."""
+    if not np.isfinite(maps).all():
+        raise InputError(f"scan {indices[0] + 1} has values too far outside the volume's range to despeckle")
+    for index, (clean, *error) in zip(indices, maps, strict=True):
+        result.scans[index - first] = result.scale.restore(clean, volume[index])
+        if result.error is not None:
+            stated = result.scale.restore_error(error[0], clean, volume[index])
+            result.error[index - first] = stated if volume.dtype.kind == "f" else np.hypot(stated, ROUNDING_ERROR)

@@ -1,23 +1,18 @@
 """Padding by reflection, below and to the right, which the inferer crops off again."""
 
 import numpy as np
-from monai.networks.nets import DiffusionModelUNet
 
 from oct_despeckle.arrays import Floats
+from oct_despeckle.diffusion.needs import Needs
 
 
-def stride_and_reach(network: DiffusionModelUNet, minimum: int) -> tuple[int, int]:
-    """What a side must divide by, and the most padding that the network has use for."""
-    return getattr(network, "stride", 2 ** (len(network.block_out_channels) - 1)), getattr(network, "reach", minimum)
-
-
-def padded_shape(shape: tuple[int, ...], minimum: int, network: DiffusionModelUNet) -> tuple[int, ...]:
+def padded_shape(shape: tuple[int, ...], minimum: int, needs: Needs) -> tuple[int, ...]:
     """At least `minimum` a side, rounded up to the network's stride. Larger scans keep their size.
 
     A network that sees only its surroundings gets no more padding than it has use for.
     """
-    stride, reach = stride_and_reach(network, minimum)
-    return tuple(-(-max(side, min(minimum, side + reach)) // stride) * stride for side in shape)
+    reach = minimum if needs.reach is None else needs.reach
+    return tuple(-(-max(side, min(minimum, side + reach)) // needs.stride) * needs.stride for side in shape)
 
 
 def reflect_into_margins(images: Floats, rows: int, columns: int) -> None:

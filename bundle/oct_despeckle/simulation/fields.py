@@ -6,6 +6,9 @@ import numpy as np
 
 from oct_despeckle.arrays import Floats
 
+#: This many plane waves look like a Gaussian field.
+WAVES = 48
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -67,6 +70,22 @@ class Fields:
     def sheet(self, width_um: float) -> Floats:
         """(scans, 1, columns): the same at every depth."""
         return self._draw(np.ones((1, 1), np.float32), width_um)
+
+    def strands(self, width_um: float, length_um: float, angle: float) -> Floats:
+        """(scans, 1, columns): gently curving ridges. At an `angle` of 0 they run straight across the scans.
+
+        The sizes are the sigmas of the field's autocorrelation, which is that of a sum of random plane waves.
+        """
+        y, _, x = self.grid.coordinates()
+        along = y * np.cos(angle) - x * np.sin(angle)
+        across = y * np.sin(angle) + x * np.cos(angle) + self.rng.uniform(10, 70) * self.sheet(700)
+        fast, slow = self.rng.standard_normal((2, WAVES))
+        phases = across[..., None] * fast / width_um + along[..., None] * slow / length_um
+        return (np.cos(phases + self.rng.uniform(0, 2 * np.pi, WAVES)).sum(axis=-1) / (WAVES / 2) ** 0.5).astype("f4")
+
+    def net(self, mesh_um: float, calibre_um: float) -> Floats:
+        """(scans, 1, columns): 1 along winding lines about `mesh_um` apart, which are a smooth field's zeros."""
+        return np.exp(-np.minimum((self.sheet(mesh_um) * mesh_um / calibre_um) ** 2, 20))
 
     def _draw(self, down: Floats, width_um: float) -> Floats:
         seed = int(self.rng.integers(2**62))

@@ -80,6 +80,7 @@ class _Builder:
         self.transmission: Floats | float = 1.0
         self.sink: Floats = np.zeros_like(self.thickness["rnfl"])
         self.tops: dict[str, Floats] = {}
+        self.bundles = (15.0, 300.0, 0.0)  # width, length and angle
 
     def fade(self, name: str, into: str, share: Floats | float) -> None:
         self.level[name] = self.level[name] + share * (self.level[into] - self.level[name])
@@ -107,6 +108,20 @@ class _Builder:
             self.thickness[name] *= 1 - disc
         self.thickness["rnfl"] = self.thickness["rnfl"] * (1 + 4 * np.exp(-radius / 1500)) + 200 * disc
         self.sink += self.rng.uniform(150, 550) * np.exp(-((radius / (0.6 * size)) ** 3))
+
+    def fibre_angle(self) -> float:
+        """Any angle, but often nearly across the scans, where a single scan shows a bundle as no more than a dot."""
+        return self.rng.normal(0, 0.2) if self.rng.random() < 0.55 else self.rng.uniform(0, np.pi)
+
+    def add_fibres(self, texture: float) -> None:
+        """Nerve-fibre bundles are brighter than the glia between them, and bulge into the layer below."""
+        rng, angle = self.rng, self.fibre_angle()
+        self.bundles = (log_uniform(rng, 7, 30), log_uniform(rng, 90, 600), angle)
+        bundles = self.fields.strands(*self.bundles) * np.exp(0.3 * self.fields.sheet(900)) * texture
+        self.level["rnfl"] = self.level["rnfl"] + log_uniform(rng, 0.02, 0.09) * bundles
+        bulge = np.minimum(self.thickness["rnfl"], self.thickness["gcl"]) * np.tanh(rng.uniform(0, 0.25) * bundles)
+        self.thickness["rnfl"] = self.thickness["rnfl"] + bulge
+        self.thickness["gcl"] = self.thickness["gcl"] - bulge
 
     def add_surface_disease(self, diseases: Collection[str]) -> None:
         if "drusen" in diseases:
@@ -140,7 +155,7 @@ class _Builder:
         top = bruch_um + self.sink + sum(self.thickness[name] for name in names[names.index("bruch") :])
         give = self.rng.uniform(20, 70) / self.grid.lateral_um
         for name in reversed(names):
-            rest = gaussian_filter1d(top, give, mode="nearest") if name in (*INNER, "onl") else top
+            rest = gaussian_filter1d(top, give, mode="nearest") if name in (*INNER[1:], "onl") else top
             top = self.tops[name] = np.minimum(rest - self.thickness[name], top)
 
     def stack_layers(self) -> tuple[Floats, Floats]:
@@ -175,7 +190,33 @@ class _Builder:
                 amount * share * rng.uniform(0.4, 1.2) * (strength + 0.1) * (grain + rng.uniform(0, 0.25) * grain**2)
             )
         capillaries = np.maximum(self.fields.solid(log_uniform(rng, 7, 14), log_uniform(rng, 14, 40)) - 1.5, 0)
-        image += rng.uniform(0, 0.25) * capillaries * self.between(self.tops["gcl"], self.tops["onl"])
+        image += rng.uniform(0, 0.15) * capillaries * self.between(self.tops["gcl"], self.tops["onl"])
+        mosaic = self.fields.sheet(log_uniform(rng, 12, 45))  # clumps of cones make the ellipsoid zone grainy
+        image += texture * log_uniform(rng, 0.008, 0.05) * mosaic * self.between(self.tops["ez"], self.tops["os"])
+
+    def band(self, centre: Floats, half_width_um: float) -> Floats:
+        return np.exp(-np.minimum(((self.z - centre) / half_width_um) ** 2, 20))
+
+    def add_ridges(self, image: Floats, texture: float) -> None:
+        """Bundles deep in a thick fibre layer, and oriented texture in a layer or two elsewhere, as in Henle's."""
+        rng, top, bottom = self.rng, self.tops["rnfl"], self.tops["gcl"]
+        depth = top + (bottom - top) * rng.uniform(0.3, 0.9)
+        deep = self.fields.strands(*self.bundles) * np.tanh((bottom - top) / 30)
+        image += texture * log_uniform(rng, 0.015, 0.06) * deep * self.band(depth, rng.uniform(8, 16))
+        for layer in rng.choice(list(LAYERS)[1:-1], 2):
+            ridges = self.fields.strands(log_uniform(rng, 8, 50), log_uniform(rng, 60, 500), self.fibre_angle())
+            band = self.band(self.tops[layer] + rng.uniform(0, 20), log_uniform(rng, 7, 30))
+            image += texture * log_uniform(rng, 0.004, 0.04) * ridges * band
+
+    def add_capillaries(self, image: Floats) -> None:
+        """Three nets, on either side of the inner nuclear layer and among the ganglion cells, with faint shadows."""
+        rng, brightness, shade = self.rng, log_uniform(self.rng, 0.03, 0.22), log_uniform(self.rng, 0.005, 0.05)
+        for layer in ("gcl", "inl", "opl"):
+            net = self.fields.net(log_uniform(rng, 70, 260), log_uniform(rng, 8, 18))
+            net *= np.tanh(self.thickness["inl"] / 20) ** 2  # the fovea has none
+            depth = self.tops[layer] + rng.uniform(0, 12) + 6 * self.fields.sheet(150)
+            image += brightness * net * self.band(depth, rng.uniform(6, 12))
+            image *= 1 - shade * net * soft_step((self.z - depth - 15) / 10)
 
     def add_choroid(self, image: Floats) -> None:
         """Small vessels under the capillaris, large ones deeper, and the light running out."""
@@ -193,8 +234,7 @@ class _Builder:
         """Vessels run along the zero lines of smooth fields, and each casts a shadow."""
         rng = self.rng
         for calibre_um in (log_uniform(rng, 25, 70), log_uniform(rng, 10, 25)):
-            course = log_uniform(rng, 400, 1500)
-            vessel = np.exp(-((self.fields.sheet(course) * course / calibre_um) ** 2))
+            vessel = self.fields.net(log_uniform(rng, 400, 1500), calibre_um)
             vessel *= np.tanh(self.thickness["gcl"] / 25)
             centre = self.tops["gcl"] + rng.uniform(-5, 25)
             image += rng.uniform(0.05, 0.3) * vessel * np.exp(-(((self.z - centre) / (0.6 * calibre_um)) ** 2))
@@ -241,11 +281,14 @@ def draw_retina(
     eye = _Builder(rng, grid)
     radius = np.hypot(eye.y - centre_um[0], eye.x - centre_um[1])
     {"fovea": eye.add_fovea, "nerve_head": eye.add_nerve_head}[region](radius)
+    eye.add_fibres(texture)
     eye.add_surface_disease(diseases)
     eye.place_layers(bruch_row * grid.axial_um)
     image, strength = eye.stack_layers()
     eye.add_reflex(image)
     eye.add_texture(image, strength, texture)
+    eye.add_ridges(image, texture)
+    eye.add_capillaries(image)
     eye.add_choroid(image)
     eye.add_solid_disease(image, diseases)
     eye.add_vessels(image)

@@ -16,7 +16,8 @@ from oct_despeckle.inference.padding import reflect_into_margins
 from oct_despeckle.simulation.lesions import draw_lesions
 from oct_despeckle.training.patches import Patch
 from oct_despeckle.training.preparation import Block
-from oct_despeckle.training.simulated import anatomy_patch, arrange_context
+from oct_despeckle.training.anatomy import anatomy_patch
+from oct_despeckle.training.patches import arrange_context
 
 
 def _crop(rng: np.random.Generator, block: Block, size: int) -> Floats:

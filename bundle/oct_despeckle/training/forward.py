@@ -1,4 +1,4 @@
-"""A training step's forward half: the forward process as `prepare_batch`, the network's pass, and the loss."""
+"""A training step's forward half: the forward process as `prepare_batch`, and the network's pass."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from oct_despeckle.diffusion.schedule import noise_levels
 from oct_despeckle.distributed import has_bfloat16
+from oct_despeckle.errors import check_number
+from oct_despeckle.training.anatomy import RADIUS
 
 Batch = tuple[Tensor, Tensor, tuple[Tensor], dict[str, Any]]
 
@@ -15,32 +17,42 @@ Batch = tuple[Tensor, Tensor, tuple[Tensor], dict[str, Any]]
 class SpeckleForward:
     """xₜ = √ᾱₜ·x₀ + √(1 - ᾱₜ)·ε, where ε is the patch's own speckle and t is the step that matches its strength.
 
-    The target has two channels: x₀, and each pixel's weight in the loss. Lesions weigh `lesion_weight` more, and
+    The target has three channels: x₀, each pixel's weight in the loss, and σₜ. Lesions weigh `lesion_weight` more, and
     `context_lesion_weight` more where there are neighbours, which pull towards erasing a lesion or copying one.
     """
 
     def __init__(
-        self, *, scheduler: DDPMScheduler, neighbours: int, lesion_weight: float = 0, context_lesion_weight: float = 0
+        self,
+        *,
+        scheduler: DDPMScheduler,
+        neighbours: int,
+        stride: int,
+        lesion_weight: float = 0,
+        context_lesion_weight: float = 0,
     ) -> None:
-        self.scheduler, self.sigmas = scheduler, noise_levels(scheduler)[1:]
-        self.neighbours, self.lesion_weights = neighbours, (lesion_weight, context_lesion_weight)
+        check_number("neighbours", neighbours, 0, 2 * RADIUS)
+        self.scheduler, self.sigmas, self.stride = scheduler, noise_levels(scheduler)[1:], stride
+        self.nearest = slice(1 + RADIUS - neighbours // 2, 1 + RADIUS + neighbours // 2)
+        self.lesion_weights = (lesion_weight, context_lesion_weight)
+
+    def _trimmed(self, batch: dict[str, Tensor], key: str) -> Tensor:
+        """Less the first patch's `trim`, and whatever else the network's stride does not divide."""
+        sides = torch.tensor(batch[key].shape[2:]) - (batch["trim"][0] if "trim" in batch else 0)
+        rows, columns = (sides // self.stride * self.stride).tolist()
+        return batch[key][:, :, :rows, :columns]
 
     def __call__(self, batch: dict[str, Tensor], device: torch.device, non_blocking: bool = False) -> Batch:
         timesteps = (self.sigmas - batch["sigma"].view(-1, 1)).abs().argmin(dim=1)
+        patches = [self._trimmed(batch, key) for key in ("image", "label", "lesions")]
         image, x0, lesions, sigma, timesteps = (
-            tensor.to(device, non_blocking=non_blocking)
-            for tensor in (batch["image"], batch["label"], batch["lesions"], self.sigmas[timesteps], timesteps)
+            tensor.to(device, non_blocking=non_blocking) for tensor in (*patches, self.sigmas[timesteps], timesteps)
         )
         sigma = sigma.view(-1, 1, 1, 1)
         x = self.scheduler.add_noise(x0, (image[:, :1] - x0) / sigma, timesteps)
-        inputs = torch.cat([x, image[:, 1 : 1 + self.neighbours]], dim=1)
+        inputs = torch.cat([x, image[:, self.nearest]], dim=1)
         alone = inputs[:, 1:, :1, :1].isnan().all(dim=1, keepdim=True)
-        return (
-            inputs,
-            torch.cat([x0, (1 + torch.where(alone, *self.lesion_weights) * lesions) / sigma**2], dim=1),
-            (timesteps,),
-            {},
-        )
+        weight = 1 + torch.where(alone, *self.lesion_weights) * lesions
+        return inputs, torch.cat([x0, weight, sigma.expand_as(x0)], dim=1), (timesteps,), {}
 
 
 class GaussianForward:
@@ -65,12 +77,3 @@ def autocast(device: torch.device) -> torch.autocast:
 def mixed_precision(inputs: Tensor, network: nn.Module, timesteps: Tensor) -> Tensor:
     with autocast(inputs.device):
         return network(inputs, timesteps).float()
-
-
-def log_error(prediction: Tensor, target: Tensor) -> Tensor:
-    """The log of each patch's weighted squared error, so that a decibel gained counts the same at every noise level.
-
-    The floor keeps empty patches, whose error can be driven to nothing, from outweighing tissue.
-    """
-    x0, weight = target.split(1, dim=1)
-    return ((weight * (prediction - x0) ** 2).mean(dim=(1, 2, 3)) + 0.01).log()

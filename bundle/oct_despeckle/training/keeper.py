@@ -10,6 +10,8 @@ from monai.engines import Evaluator
 from torch import nn
 
 from oct_despeckle.diffusion.model import load_model, save_model
+from oct_despeckle.diffusion.network import CompactUNet
+from oct_despeckle.diffusion.volume_network import VolumeUNet
 from oct_despeckle.distributed import world
 from oct_despeckle.errors import InputError
 from oct_despeckle.locations import SHIPPED_MODEL
@@ -39,7 +41,11 @@ def with_weights(network: nn.Module, folder: str | Path | None) -> nn.Module:
     """`network` with the weights of the model in `folder`, or as it is for None."""
     if folder is not None:
         try:
-            network.load_state_dict(load_model(folder).network.state_dict())
+            stored = load_model(folder).network
+            if isinstance(network, VolumeUNet) and type(stored) is CompactUNet:
+                network.inherit(stored)
+            else:
+                network.load_state_dict(stored.state_dict())
         except RuntimeError as error:
             raise InputError(f"{folder}: holds another network than the one this recipe trains") from error
     return network

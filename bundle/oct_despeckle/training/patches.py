@@ -8,18 +8,32 @@ import numpy as np
 from ignite.engine import Engine, Events
 from torch.utils.data import Dataset, Sampler
 
-from oct_despeckle.arrays import Array
+from oct_despeckle.arrays import Array, Floats
+from oct_despeckle.diffusion.trust import offsets
 from oct_despeckle.distributed import world
+from oct_despeckle.errors import check_number
+from oct_despeckle.training.anatomy import RADIUS
 
 Patch = dict[str, Array]
 #: (generator, index, size) to `image` (a scan, then its context), `label`, `lesions` and `sigma`, in [-1, 1] units.
 Source = Callable[[np.random.Generator, int, int], Patch]
 
 
+def arrange_context(scans: Floats, target: int) -> Floats:
+    """The scan `target` of a run, then its neighbours from first to last, with NaN for those beyond the run."""
+    arranged = np.full((1 + 2 * RADIUS, *scans.shape[1:]), np.nan, np.float32)
+    for channel, offset in enumerate([0, *offsets(RADIUS)]):
+        if 0 <= target + offset < len(scans):
+            arranged[channel] = scans[target + offset]
+    return arranged
+
+
 class Patches(Dataset[Patch]):
     """An endless mixture of sources, each drawn with its share."""
 
     def __init__(self, *, data: Sequence[Source], shares: Sequence[float], size: int, seed: int) -> None:
+        check_number("patch_size", size, 48, 1024)
+        check_number("seed", seed, 0, 2**32 - 1)
         self.data, self.shares, self.size, self.seed = data, np.array(shares) / sum(shares), size, seed
 
     def __getitem__(self, index: int) -> Patch:
@@ -27,22 +41,16 @@ class Patches(Dataset[Patch]):
         patch = self.data[rng.choice(len(self.data), p=self.shares)](rng, index, self.size)
         if rng.random() < 0.05:
             _move_along_chain(patch, rng.uniform(0.2, 1))
-        if rng.random() < 0.1:
-            _mirror_edge(patch, int(rng.integers(2, 17)), axis=int(rng.integers(1, 3)))
-        return {key: np.array(patch[key], np.float32, order="C") for key in ("image", "label", "lesions", "sigma")}
+        # Few scans divide by the network's stride, so it must know edges that do not.
+        trim = 2 * rng.integers(8, size=2) * (rng.random() < 0.25)
+        arrays = {key: np.array(patch[key], np.float32, order="C") for key in ("image", "label", "lesions", "sigma")}
+        return {**arrays, "trim": trim}
 
 
 def _move_along_chain(patch: Patch, share: float) -> None:
     """Later steps of a sampler see less noise in the scan, and all of it in the context."""
     patch["image"][:1] = patch["label"] + share * (patch["image"][:1] - patch["label"])
     patch["sigma"] = patch["sigma"] * share
-
-
-def _mirror_edge(patch: Patch, width: int, axis: int) -> None:
-    """Padding repeats the noise at a scan's edge, which must not pass for structure."""
-    for key in ("image", "label", "lesions"):
-        along = patch[key].swapaxes(0, axis)
-        along[-width:] = along[-width - 2 : -2 * width - 2 : -1]
 
 
 class IndexStream(Sampler[int]):

@@ -1,0 +1,41 @@
+"""A scan with its neighbours aligned to it. Only the scans near those asked for are held, however long the volume."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from oct_despeckle.align.context import SMALLEST_SIDE, Scan, brightness_gap, find_shifts, shift_columns
+from oct_despeckle.align.sideways import find_jump, slide
+from oct_despeckle.arrays import Floats
+
+
+class Neighbourhood:
+    """The `count` scans that `load` gives by index, of which about `held` are in use at a time."""
+
+    def __init__(self, load: Callable[[int], Floats], count: int, held: int) -> None:
+        self.count = count
+        self.scan = scan = lru_cache(held)(lambda index: Scan(load(index)))
+        self._jump = lru_cache(held)(lambda index: find_jump(scan(index), scan(index + 1)))
+        self._fit = lru_cache(held**2)(lambda earlier, later: _fit(scan(earlier), scan(later)))
+
+    def align(self, index: int, offset: int, out: Floats) -> bool:
+        """Write the scan `offset` places from `index` into `out`, aligned to it. False if there is no such scan."""
+        target, other = self.scan(index), index + offset
+        if not 0 <= other < self.count or min(target.pixels.shape) < SMALLEST_SIDE:
+            return False
+        # Aligning a pair the other way round only changes the signs, which halves the work.
+        (earlier, later), sign = sorted((index, other)), 1 if offset > 0 else -1
+        neighbour = self.scan(other)
+        if jump := sum(map(self._jump, range(earlier, later))):
+            neighbour = Scan(slide(neighbour.pixels, sign * jump))
+            shifts, gap = _fit(target, neighbour)
+        else:
+            shifts, gap = (sign * value for value in self._fit(earlier, later))
+        shift_columns(neighbour.pixels, shifts, out, gap)
+        return True
+
+
+def _fit(target: Scan, neighbour: Scan) -> tuple[Floats, Floats]:
+    shifts, _ = find_shifts(target, neighbour)
+    return shifts, np.asarray(brightness_gap(target, neighbour, shifts), np.float32)

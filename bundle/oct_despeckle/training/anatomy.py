@@ -1,0 +1,127 @@
+"""Simulated anatomy for training: runs of consecutive scans, as alignment by whole pixels leaves them."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from oct_despeckle.arrays import Floats
+from oct_despeckle.simulation.fields import Fields, Grid, log_uniform
+from oct_despeckle.simulation.optics import blur, displace
+from oct_despeckle.simulation.retina import DISEASES, draw_retina
+from oct_despeckle.simulation.textures import draw_texture
+
+#: The most neighbours on each side that a patch has.
+RADIUS = 10
+#: Scans, rows and columns of a stack. Larger patches mirror it.
+STACK = (23, 216, 160)
+#: Anatomy is slow to draw and noise is quick, so a pool of stacks is reused. It grows to its size, and is then renewed.
+FIRST_POOL, POOL, PATCHES_PER_STACK = 50, 800, 90
+#: The share of patches that have neighbours.
+VOLUME_SHARE = 0.5
+
+
+def _spacing_um(rng: np.random.Generator) -> float:
+    """Repeats, dense volumes and sparse ones."""
+    kind = rng.random()
+    return 0.0 if kind < 0.05 else log_uniform(rng, *((5, 30) if kind < 0.7 else (25, 500)))
+
+
+def _draw_subject(rng: np.random.Generator, grid: Grid) -> Floats:
+    if rng.random() < 0.04:
+        return draw_texture(rng, grid)
+    return draw_retina(
+        rng,
+        grid,
+        bruch_row=min(rng.uniform(370, 560) / grid.axial_um, rng.uniform(130, 185)),
+        region="fovea" if rng.random() < 0.9 else "nerve_head",
+        centre_um=(rng.normal(0, 800), rng.normal(0, 1200)),
+        diseases=[name for name in DISEASES if rng.random() < 0.1],
+        texture=1.375,  # erring towards too much teaches the network to keep what a real eye has
+    ).reflectivity
+
+
+def _move_eye(rng: np.random.Generator, fields: Fields, image: Floats) -> Floats:
+    """The eye's curve, and what is left of its motion: fractions of a pixel in depth, a tremor and a drift sideways."""
+    scans, _, columns = image.shape
+    x, each = np.linspace(-1, 1, columns) * columns / 256, (scans, 1, 1)
+    curve = rng.normal(0, log_uniform(rng, 4, 40)) * x + rng.normal(-5, 9) * x**2
+    jitter = rng.normal(0, 0.4, columns) * (rng.random() < 0.1)
+    true_shift = rng.normal(size=each) * rng.integers(2) + log_uniform(rng, 0.05, 2) * fields.sheet(1500)
+    misfit = true_shift - np.round(true_shift + log_uniform(rng, 0.05, 0.7) * fields.sheet(600))
+    tremor = rng.normal(0, log_uniform(rng, 0.02, 0.5) if rng.random() < 0.8 else rng.uniform(0.5, 2), each)
+    drift = np.cumsum(rng.normal(0, log_uniform(rng, 0.01, 0.4), each), axis=0)
+    # Two scans' misfits add up, where alignment leaves a neighbour with only one.
+    return displace(image, curve + jitter + misfit / 2**0.5, tremor + drift - drift.mean())
+
+
+@lru_cache(maxsize=POOL + 2 * FIRST_POOL)
+def draw_stack(seed: int, number: int) -> Floats:
+    """Consecutive scans of reflectivity."""
+    rng, (scans, rows, columns) = np.random.default_rng([seed, 0, number]), STACK
+    positions = tuple(_spacing_um(rng) * (np.arange(scans) - scans // 2))
+    grid = Grid(positions, rows, columns, rng.triangular(1.8, 3, 7), rng.triangular(4, 10, 28))
+    fields = Fields(rng, grid)
+    image = _move_eye(rng, fields, _draw_subject(rng, grid))
+    image += log_uniform(rng, 0.005, 0.035) * fields.solid(1.2 * grid.axial_um, rng.uniform(1.1, 2) * grid.lateral_um)
+    image *= rng.normal(1, log_uniform(rng, 0.002, 0.03), (scans, 1, 1)).astype(np.float32)
+    return blur(image, (rng.uniform(0.45, 1.35), log_uniform(rng, 0.5, 1.8))).astype(np.float16)
+
+
+def crop(rng: np.random.Generator, image: Floats, size: int, beyond: str = "reflect") -> Floats:
+    """A random square of the last two axes, mirrored half of the time. A smaller image is first padded."""
+    if size > min(image.shape[-2:]):
+        margins = [(0, 0)] * (image.ndim - 2) + [(0, max(size - side, 0)) for side in image.shape[-2:]]
+        image = np.pad(image, margins, beyond)  # type: ignore[call-overload]
+    top, left = (rng.integers(extent - size + 1) for extent in image.shape[-2:])
+    return image[..., top : top + size, left : left + size][..., :: 1 - 2 * rng.integers(2)]
+
+
+def _pick_crop(rng: np.random.Generator, seed: int, index: int, size: int) -> Floats:
+    """Of a stack in the pool, more often of tissue than of empty space."""
+    drawn = FIRST_POOL + index // PATCHES_PER_STACK
+    stack = draw_stack(seed, int(rng.integers(max(drawn - POOL, 0), drawn)))
+    choices = [crop(rng, stack, size) for _ in range(rng.integers(1, 4))]
+    best = max(choices, key=lambda choice: choice[len(stack) // 2, ::8, ::8].astype(np.float32).std())
+    return best[:: 1 - 2 * rng.integers(2), :: -1 if rng.random() < 0.04 else 1]  # some files have depth running up
+
+
+def _pick_run(rng: np.random.Generator, scans: int) -> tuple[slice, int]:
+    """Which scans make the patch, and which of those is to be despeckled. Volumes have ends, and some are short."""
+    target = int(rng.integers(scans))
+    if rng.random() > VOLUME_SHARE:
+        return slice(target, target + 1), 0
+    if rng.random() < 0.75:
+        target = scans // 2 + int(rng.integers(-3, 4))
+    before, after = rng.integers(1, 4, 2) if rng.random() < 0.15 else (RADIUS, RADIUS)
+    start = max(target - before, 0)
+    return slice(start, target + after + 1), target - start
+
+
+def _add_strangers(rng: np.random.Generator, run: Floats, target: int, other: Floats) -> None:
+    """Scans that do not belong: blinks, jumps that alignment missed, scans out of sequence, and other eyes."""
+    neighbours = np.delete(np.arange(len(run)), target)
+    share = rng.choice([0.1, 0.3, 1.0])
+    kind = rng.integers(4)
+    for index in neighbours[rng.random(len(neighbours)) < share]:
+        if kind == 0:
+            run[index] *= rng.uniform(0, 0.8) * rng.integers(2)
+        elif kind == 1:
+            run[index] = np.roll(run[index], (rng.integers(-4, 5), rng.integers(-20, 21)), axis=(0, 1))
+        elif kind == 2:  # its layers lie alike, and differ in brightness
+            depth = blur(rng.standard_normal((run.shape[1], 1), np.float32), (log_uniform(rng, 2, 8), 0))
+            run[index] += depth * (rng.uniform(0.1, 0.5) * run[target].std() / depth.std())
+        else:
+            run[index] = other[rng.integers(len(other))]
+
+
+def anatomy_patch(rng: np.random.Generator, seed: int, index: int, size: int) -> tuple[Floats, int]:
+    """One scan or a run of them, as reflectivity, and which is to be despeckled."""
+    stack = _pick_crop(rng, seed, index, size)
+    span, target = _pick_run(rng, len(stack))
+    run = stack[span].astype(np.float32)
+    if rng.random() < 0.04:
+        return np.full_like(run, rng.uniform(0, 0.6) * rng.integers(2)), target
+    if len(run) > 1 and rng.random() < 0.18:
+        _add_strangers(rng, run, target, _pick_crop(rng, seed, index, size))
+    bend = rng.uniform(-0.25, 0.35)
+    return run * (1 - bend + bend * np.minimum(run, 1)), target
