@@ -66,17 +66,23 @@ class SelfFused(Transform):
 
 
 def fuse_volume(
-    volume: Array, *, radius: int, weights: str, registration: str, progress: Callable[[int], object] | None = None
+    volume: Array,
+    *,
+    radius: int,
+    weights: str,
+    registration: str,
+    scale: str = "auto",
+    progress: Callable[[int], object] | None = None,
 ) -> Array:
     """Both transforms, a few scans at a time, on any dtype and grey scale."""
     aligner, fusion = RegisterNeighboursd(radius=radius, method=registration), SelfFused(weights=weights)
-    scale, result = fit_scale(volume), np.empty_like(volume, subok=False)
-    scan = aligner.window(lambda index: scale.to_unit(volume[index]))
+    fitted, result = fit_scale(volume, scale), np.empty_like(volume, subok=False)
+    scan = aligner.window(lambda index: fitted.to_unit(volume[index]))
 
     def work(index: int) -> None:
         warps = aligner.around(scan, index, len(volume))
         fused = fusion.one(lambda other: scan(other).pixels, index, warps)
-        result[index] = scale.restore(fused, volume[index]) if warps else volume[index]
+        result[index] = fitted.restore(fused, volume[index]) if warps else volume[index]
 
     for _ in _each_scan(work, volume, registration):
         if progress:

@@ -1,6 +1,6 @@
 """To the network's [-1, 1] and back to the input's own grey scale. One scale serves a whole volume."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.ndimage import distance_transform_edt
 
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.errors import InputError
-from oct_despeckle.intensity.noise import local_noise
+from oct_despeckle.intensity.noise import local_noise, volume_noise
 
 SCALES = ("auto", "log", "linear")
 SAMPLED_SCANS = 5
@@ -72,6 +72,7 @@ class Scale:
     stated: bool = False  # the user or the format said whether the data is linear
     margin: float | None = None  # how clear a guess was; below 1 it is thin
     enlargement: tuple[float, float] = (1.0, 1.0)  # stored pixels for each of `to_unit`'s, down and across
+    noise: float = 0.0  # the standard deviation of the speckle in tissue, after `to_unit`
 
     @property
     def linear(self) -> bool:
@@ -86,6 +87,11 @@ class Scale:
             "scale_margin": self.margin,
             "enlargement": list(self.enlargement),
         }
+
+    def unit_shape(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """The (rows, columns) that `to_unit` gives a scan of this shape."""
+        rows, columns = (max(round(side / factor), 1) for side, factor in zip(shape, self.enlargement, strict=True))
+        return rows, columns
 
     def to_unit(self, scan: Array) -> Floats:
         """The scan as the network sees it. It is smaller than `scan` if that was enlarged."""
@@ -179,4 +185,5 @@ def fit_scale(volume: Array, scale: str = "auto", *, percentiles: tuple[float, f
         low, high = float(values.min()), float(values.max())
     if low == high:
         low, high = low - max(1, abs(low)), low + max(1, abs(low))
-    return Scale(low, high, floor, stated=scale != "auto")
+    fitted = Scale(low, high, floor, stated=scale != "auto")
+    return replace(fitted, noise=volume_noise([fitted.to_unit(scan) for scan in scans]))
