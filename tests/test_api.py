@@ -9,13 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from monai.networks.nets import DiffusionModelUNet
 
-from helpers import psnr, python
+from helpers import psnr
 from oct_despeckle import InputError, denoise, self_fuse
-from oct_despeckle.diffusion.model import load_model
-from oct_despeckle.distributed import has_bfloat16
-from oct_despeckle.inference import engines
+from oct_despeckle.diffusion.needs import Needs, needs_of
 from oct_despeckle.inference.padding import padded_shape
-from oct_despeckle.locations import SHIPPED_MODEL
 
 
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
@@ -102,44 +99,19 @@ def test_arrays_that_are_not_scans_are_refused(array):
 
 def test_padding_reaches_512_and_the_stride_and_never_crops():
     whole_image = DiffusionModelUNet(2, 1, 1, 1, (8, 8, 8), (False,) * 3, norm_num_groups=8)
-    assert padded_shape((100, 701), 512, whole_image) == (512, 704)
-    assert padded_shape((100, 500), 512, load_model(SHIPPED_MODEL).network) == (128, 512)
-
-
-def test_openvino_gives_torchs_result(small, monkeypatch):
-    scans = small.astype(np.float32)
-    plain = denoise(scans, precision="float32", device="cpu")
-    monkeypatch.setattr(engines, "PIXELS_WORTH_COMPILING", 0)
-    engines.compile_openvino.cache_clear()
-    np.testing.assert_allclose(denoise(scans, precision="float32", device="cpu"), plain, atol=0.01)
-    assert engines.compile_openvino.cache_info().currsize == 1
+    assert padded_shape((100, 701), 512, needs_of(whole_image)) == (512, 704)
+    assert padded_shape((100, 500), 512, Needs(16, 16, 4, False)) == (128, 512)
+    assert padded_shape((101, 500), 512, Needs(2, 0, 20, True)) == (102, 500)
 
 
 @pytest.mark.parametrize("job", [partial(denoise, batch_size=1, precision="float32", device="cpu"), self_fuse])
 def test_several_workers_give_what_one_gives(small, monkeypatch, job):
-    monkeypatch.setattr(engines, "PIXELS_WORTH_COMPILING", 0)
     scans, results = np.concatenate([small, small[::-1]] * 4).astype(np.float32), []
     for threads in (1, 4):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
         results.append(job(scans))
     np.testing.assert_allclose(*results, atol=0.01)
-
-
-@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="needs a CPU with bfloat16")
-def test_openvinos_bfloat16_costs_little(eye, monkeypatch):
-    plain = denoise(eye.noisy, precision="float32", device="cpu")
-    monkeypatch.setattr(engines, "PIXELS_WORTH_COMPILING", 0)
-    reduced = denoise(eye.noisy, precision="bfloat16", device="cpu")
-    assert not np.array_equal(reduced, plain)
-    assert psnr(reduced, eye.truth) > psnr(plain, eye.truth) - 0.05
-
-
-def test_openvino_is_loaded_without_its_analytics():
-    check = "import sys, oct_despeckle.inference.engines as e; e.import_openvino().Core(); print(*sys.modules)"
-    modules = python("-c", check, check=True).stdout.split()
-    assert "openvino" in modules
-    assert not [name for name in modules if name.startswith("openvino") and "telemetry" in name]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

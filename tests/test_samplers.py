@@ -6,7 +6,7 @@ import torch
 from monai.networks.schedulers import DDPMScheduler
 
 from oct_despeckle import workflows
-from oct_despeckle.diffusion.denoiser import denoise_step
+from oct_despeckle.diffusion.denoiser import Denoiser
 from oct_despeckle.diffusion.noise import NOISE_SOURCES
 from oct_despeckle.diffusion.samplers import ddim, ddpm, visited_steps
 from oct_despeckle.diffusion.schedule import alpha_bars, nearest_step, noise_levels
@@ -29,7 +29,7 @@ def true_noise(x, timesteps):
     return (x - a.sqrt() * X0) / (1 - a).sqrt()
 
 
-ORACLE = partial(denoise_step, inputs=torch.empty(1, 1, 8, 8), network=true_noise, scheduler=SCHEDULER)
+ORACLE = Denoiser(true_noise, SCHEDULER)
 
 
 def test_the_schedule_is_the_papers():

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import torch
@@ -11,78 +12,85 @@ from numpy.typing import ArrayLike
 from oct_despeckle import workflows
 from oct_despeckle.align.transforms import fuse_volume
 from oct_despeckle.arrays import Array
-from oct_despeckle.errors import InputError
-from oct_despeckle.files.volume import check_pixels
+from oct_despeckle.containers import like_input, to_volume
+from oct_despeckle.intensity.scale import check_scale
 
 log = logging.getLogger(__name__)
 
 
-def _as_volume(array: ArrayLike) -> Array:
-    scans = np.asarray(array)
-    if scans.ndim not in (2, 3):
-        raise InputError(f"expected (rows, columns) or (scans, rows, columns), not shape {scans.shape}")
-    if scans.ndim == 3 and scans.shape[2] in (3, 4) and scans.shape[0] > 4:
-        raise InputError(f"shape {scans.shape} looks like a colour image; pass one channel of it")
-    check_pixels(scans)
-    return scans.reshape(-1, *scans.shape[-2:])
+class Settings(TypedDict, total=False):
+    """What `denoise` passes on to `configs/inference.json`, which holds the defaults."""
+
+    t: int | str
+    sampler: str
+    steps: int
+    eta: float
+    context: bool
+    seed: int
+    batch_size: int | None
+    precision: str
 
 
 def denoise(
-    array: ArrayLike,
+    array: Any,
     *,
-    t: int | str = "auto",
+    axes: str | None = None,
+    scale: str = "auto",
+    uncertainty: bool = False,
     model: str | Path | None = None,
-    sampler: str = "ddim",
-    steps: int = 1,
-    eta: float = 0.0,
-    context: bool = True,
-    seed: int = 0,
     device: str | torch.device | None = None,
-    batch_size: int | None = None,
-    precision: str = "auto",
     progress: Callable[[int], object] | None = None,
-) -> Array:
+    **settings: Unpack[Settings],
+) -> Any:
     """Remove the speckle from a B-scan (rows, columns) or a volume (scans, rows, columns), with depth down the rows.
 
     Args:
-        array: any integer or float dtype and any grey scale. NaN pixels stay NaN.
-        t: from 0, which returns a copy, to 100; more is smoother. "auto" matches the volume's noise, and logs its
-            choice to the `oct_despeckle` logger.
+        array: an array, a tensor, or a volume from `read`, of any real dtype and grey scale. NaN pixels stay NaN.
+        axes: another order, one letter an axis: s scans, d depth, w width, r repeats (such as "wds").
+        scale: "log" or "linear" (intensity or amplitude), or "auto" to tell from the data.
+        uncertainty: whether to return a standard error for each pixel too.
         model: a folder that training wrote, or None for the shipped model.
+        device: where to run. None means a tensor's own GPU, or else a GPU if there is one.
+        progress: called with the number of scans just finished.
+        t: how many reverse steps to take. 0 returns a copy, and fewer than the scan's noise has leave grain. "auto",
+            the default, takes them all, and logs their number to the `oct_despeckle` logger.
         sampler: "ddim" or "ddpm".
         steps: network passes, for "ddim".
         eta: from 0 (deterministic) to 1, for "ddim".
         context: whether neighbouring scans may help.
         seed: for the samplers that draw noise.
-        device: where to run, or None for a GPU if there is one.
         batch_size: scans in a network pass, or None to suit the device.
         precision: "auto", "float32", "bfloat16" or "float16".
-        progress: called with the number of scans just finished.
 
     Returns:
-        An array of the input's shape, dtype and grey scale.
+        The same kind of thing as `array`, with its shape, dtype, grey scale and device. With `uncertainty`, that and
+        the standard error, as float32 in the input's units.
 
     Raises:
         InputError: for an array, setting or model that cannot be used.
     """
-    volume = _as_volume(array)
-    places = {"model_dir": model and Path(model), "device": device}
+    if unknown := settings.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"denoise() got an unexpected keyword argument {unknown.pop()!r}")
+    check_scale(scale)
+    volume = to_volume(array, axes)
+    if device is None and isinstance(array, torch.Tensor) and array.is_cuda:
+        device = array.device
+    places = {
+        key: value for key, value in {"model_dir": model and Path(model), "device": device}.items() if value is not None
+    }
     inferer, network = workflows.build(
-        ["inference"],
-        ["inferer", "network_def"],
-        t=t,
-        sampler=sampler,
-        steps=steps,
-        eta=eta,
-        context=context,
-        seed=seed,
-        batch_size=batch_size,
-        precision=precision,
-        **{key: value for key, value in places.items() if value is not None},
+        ["inference"], ["inferer", "network_def"], scale=scale, uncertainty=uncertainty, **settings, **places
     )
-    result = inferer.despeckle(volume, network, progress)
-    log.info("Despeckled at t = %d", result.t)
-    return result.scans.reshape(np.shape(array))
+    clean = np.empty_like(volume.scans, subok=False)
+    results = [
+        inferer.despeckle(scans, network, progress, out, scale=volume.scale)
+        for scans, out in zip(volume.scans, clean, strict=True)
+    ]
+    log.info("Despeckled at t = %d", results[0].t)
+    output = like_input(array, volume.with_scans(clean))
+    if not uncertainty:
+        return output
+    return output, like_input(array, volume.with_scans(np.stack([result.error for result in results])), exact=True)
 
 
 def self_fuse(
@@ -106,5 +114,5 @@ def self_fuse(
         An array of the input's shape, dtype and grey scale.
     """
     return fuse_volume(
-        _as_volume(array), radius=radius, weights=weights, registration=registration, progress=progress
+        to_volume(array, None).scans[0], radius=radius, weights=weights, registration=registration, progress=progress
     ).reshape(np.shape(array))

@@ -42,22 +42,22 @@ def run(
         raise InputError(f"{picture}: is an input, and inputs are never overwritten")
     if picture.exists() and MARK not in header_text(picture) and not overwrite:
         raise InputError(f"{picture}: already exists and is no earlier preview; move it, or pass --overwrite")
-    volume = read_volumes(chosen[0].paths, axes)[0].scans[0]
+    series = read_volumes(chosen[0].paths, axes)[0]
+    volume = series.scans[0]
     scan = len(volume) // 2 + 1 if scan is None else scan
     check_number("scan", scan, 1, len(volume))
 
     inferer, network, banner = workflows.build(["inference"], ["inferer", "network_def", "banner"], **overrides)
     log.info("%s", banner)
-    scale = inferer.scale(volume)
-    auto = inferer.noise_step(volume, scale)
-    steps = [auto if t == "auto" else int(t) for t in ts] or sorted(
-        {auto // 2, auto, min(auto + 20, 100), min(auto + 45, 100)}
-    )
-    noisy = scale.to_unit(volume[scan - 1])
+    scale = inferer.fit_scale(volume, series.scale)
+    auto = inferer.noise_step(scale)
+    steps = [auto if t == "auto" else int(t) for t in ts] or sorted({auto // 2, 3 * auto // 4, auto})
+    noisy = scale.to_unit_full_size(volume[scan - 1])
     columns = [("t = 0", noisy, None)]
     for t in filter(None, steps):
         inferer.t = t
-        clean = scale.to_unit(inferer.despeckle(volume, network, only=range(scan - 1, scan)).scans[0])
+        result = inferer.despeckle(volume, network, only=range(scan - 1, scan), scale=series.scale)
+        clean = scale.to_unit_full_size(result.scans[0])
         columns.append((f"t = {t}" + " (auto)" * (t == auto), clean, noisy - clean))
     info = PngInfo()
     info.add_text("Software", MARK)

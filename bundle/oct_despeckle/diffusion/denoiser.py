@@ -25,7 +25,7 @@ def predict_x0(
 
 
 class Denoiser:
-    """D for one batch of scans and their context. It remembers its `first` answer, the one given the scans as stored."""
+    """D for one batch of scans and their context. It remembers its `first` answer, to the scans as stored."""
 
     def __init__(self, network: Network, scheduler: DDPMScheduler, context: Sequence[Tensor] = ()) -> None:
         self.network, self.scheduler, self.context = network, scheduler, context

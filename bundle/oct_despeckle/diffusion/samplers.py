@@ -20,7 +20,9 @@ def visited_steps(t: int, steps: int, stop: int = 0) -> list[int]:
     return [stop - (stop - t) * remaining // steps for remaining in range(steps, -1, -1)] if steps else [t]
 
 
-def ddim(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, steps: int, eta: float, stop: int = 0) -> Tensor:
+def ddim(
+    denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, steps: int, eta: float, stop: int = 0
+) -> Tensor:
     """Song et al. (2021), equations 12 and 16. One step goes straight to x̂₀."""
     for now, then in pairwise(visited_steps(t, steps, stop)):
         x0 = denoiser(x, now)
@@ -35,7 +37,9 @@ def ddim(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise
     return x
 
 
-def ddpm(denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, variance_type: str, stop: int = 0) -> Tensor:
+def ddpm(
+    denoiser: Denoiser, x: Tensor, t: int, alpha_bars: Tensor, noise: Noise, *, variance_type: str, stop: int = 0
+) -> Tensor:
     """The ancestral chain, by the paper's equation 7, with variance βₜ ("fixed_large") or the posterior's."""
     for now in range(t, stop, -1):
         x0 = denoiser(x, now)

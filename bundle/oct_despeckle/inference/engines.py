@@ -3,7 +3,6 @@
 import sys
 import threading
 from functools import lru_cache
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -37,16 +36,12 @@ def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -
     """A function that runs `network`, for a job of so many `pixels` that so many `workers` call it for at once."""
     device = next(network.parameters()).device
     dtype = pick_precision(precision, device)
-    # A network that is still learning would leave its compiled copy behind.
-    frozen = isinstance(network, CompactUNet) and not any(p.requires_grad for p in network.parameters())
-    suits = frozen and device.type == "cpu" and dtype in OPENVINO_PRECISIONS
-    if suits and pixels >= PIXELS_WORTH_COMPILING and find_spec("openvino"):  # some machines have no wheel of it
-        return compile_openvino(network, dtype, torch.get_num_threads(), workers)
 
-    def run(x: Tensor, timesteps: Tensor) -> Tensor:
+    def run(*inputs: Tensor) -> Tensor:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            return network(x, timesteps)
+            return network.estimate(*inputs) if isinstance(network, CompactUNet) else network(*inputs)
 
+    run.name, run.precision = "pytorch", str(dtype).removeprefix("torch.")  # type: ignore[attr-defined]
     return run
 
 

@@ -24,8 +24,7 @@ from oct_despeckle.inference.engines import pick_engine, pick_precision
 from oct_despeckle.inference.padding import padded_shape
 from oct_despeckle.inference.preparation import prepare
 from oct_despeckle.inference.sampling import Chain, Sampling, standard_error
-from oct_despeckle.intensity.noise import volume_noise
-from oct_despeckle.intensity.scale import Scale, sample_scans
+from oct_despeckle.intensity.scale import Scale
 from oct_despeckle.workers import count_workers, in_parallel
 
 #: Told how many scans were just finished.
@@ -43,6 +42,10 @@ class DespeckleResult:
     t: int  # the reverse steps taken
     scale: Scale
     facts: dict[str, Any] = field(default_factory=dict)  # for a provenance record
+
+    @property
+    def linear(self) -> bool:
+        return self.scale.linear
 
 
 @dataclass(frozen=True)
@@ -135,9 +138,13 @@ class DespeckleInferer(Inferer):
                 "or one adapted from it"
             )
 
-    def noise_step(self, volume: Array, scale: Scale) -> int:
-        """The t that matches the volume's noise."""
-        return nearest_step(self.scheduler, volume_noise([scale.to_unit(scan) for scan in sample_scans(volume)]))
+    def fit_scale(self, volume: Array, stated: str | None) -> Scale:
+        """What the file states comes before the `scale` setting, which serves the files that state nothing."""
+        return self.scale(volume, scale=stated) if stated else self.scale(volume)
+
+    def noise_step(self, scale: Scale) -> int:
+        """The t that matches the noise of the volume that `scale` was fitted to."""
+        return nearest_step(self.scheduler, scale.noise)
 
     def _chain(self, own_step: int) -> Chain:
         """A network trained on speckle starts at the scan's own step. The paper's starts wherever it is told to."""
@@ -147,14 +154,14 @@ class DespeckleInferer(Inferer):
         return Chain(start, start - min(asked, level))
 
     def _plan(self, volume: Array, scale: Scale, network: DiffusionModelUNet, wanted: range, parallel: bool) -> Plan:
-        needs, size = needs_of(network), scale.to_unit(volume[0]).shape
+        needs, size = needs_of(network), scale.unit_shape(volume.shape[1:])
         rows, columns = shape = padded_shape(size, self.pad_to, needs)
         fitting = BATCH_PIXELS.get(next(network.parameters()).device.type, 0) // (rows * columns)
         batch_size = self.batch_size or max(1, fitting)
         batches = [range(start, min(start + batch_size, wanted.stop)) for start in wanted[::batch_size]]
         radius = needs.neighbours // 2 if self.context and len(volume) > 1 else 0
         workers = count_workers(len(batches), rows * columns * batch_size) if parallel else 1
-        return Plan(self._chain(self.noise_step(volume, scale)), size, shape, radius, batches, workers)
+        return Plan(self._chain(self.noise_step(scale)), size, shape, radius, batches, workers)
 
     def despeckle(
         self,
@@ -172,7 +179,7 @@ class DespeckleInferer(Inferer):
         """
         self.check(network)
         wanted = only or range(len(volume))
-        fitted = self.scale(volume, scale=scale) if scale else self.scale(volume)
+        fitted = self.fit_scale(volume, scale)
         plan = self._plan(volume, fitted, network, wanted, parallel)
         scans = np.empty_like(volume[: len(wanted)], subok=False) if out is None else out
         error = np.empty(scans.shape, np.float32) if self.uncertainty else None
@@ -231,7 +238,11 @@ class DespeckleInferer(Inferer):
         for indices, trust in zip(plan.batches, in_parallel(work, plan.batches, plan.workers), strict=True):
             used += trust
             progress(len(indices))
-        result.facts = {"neighbours_used": round(used / len(result.scans), 1), "engine": engine.name, "precision": engine.precision}
+        result.facts = {
+            "neighbours_used": round(used / len(result.scans), 1),
+            "engine": engine.name,
+            "precision": engine.precision,
+        }
 
 
 def _restore(maps: Floats, volume: Array, indices: range, result: DespeckleResult, first: int) -> None:

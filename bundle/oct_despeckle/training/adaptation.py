@@ -2,7 +2,7 @@
 
 Fused targets are blurred and miss whatever lies in one scan alone, so on their own they teach a network to erase
 lesions. Two things hold against that: lesions are drawn into scan and target alike, and the user's speckle is laid
-over sharp simulated anatomy.
+over sharp simulated anatomy. The second comes in runs of scans, and is what adapts the context.
 """
 
 from collections.abc import Sequence
@@ -14,10 +14,12 @@ from torch.utils.data import Dataset
 from oct_despeckle.arrays import Floats
 from oct_despeckle.inference.padding import reflect_into_margins
 from oct_despeckle.simulation.lesions import draw_lesions
-from oct_despeckle.training.patches import Patch
-from oct_despeckle.training.preparation import Block
 from oct_despeckle.training.anatomy import anatomy_patch
-from oct_despeckle.training.patches import arrange_context
+from oct_despeckle.training.patches import Patch, arrange_context
+from oct_despeckle.training.preparation import Block
+
+#: Squares of real speckle that are cut for a run of scans.
+SPECKLE_SQUARES = 4
 
 
 def _crop(rng: np.random.Generator, block: Block, size: int) -> Floats:
@@ -37,17 +39,18 @@ def _pick(rng: np.random.Generator, blocks: Sequence[Block]) -> Block:
 def fused_patch(
     rng: np.random.Generator, index: int, size: int, *, blocks: Sequence[Block], lesions: bool = True
 ) -> Patch:
-    """A raw patch, and as its label the fusion of its neighbours, whose noise is independent of its own."""
+    """A raw patch, and as its label the fusion of its neighbours, whose noise is independent of its own.
+
+    It has no context: the network would copy the neighbours' noise, which the label is made of.
+    """
     block = _pick(rng, blocks)
-    raw, fused = max((_crop(rng, block, size) for _ in range(2)), key=lambda pair: pair[1].std())[:, None]
-    added, footprint = draw_lesions(rng, raw, block.masking) if lesions else (0, np.zeros_like(raw[0]))
-    sigma = block.sigma * (rng.lognormal(0, 0.05) if lesions else 1)
-    image = arrange_context(rng, raw + added)
+    raw, fused = max((_crop(rng, block, size) for _ in range(2)), key=lambda pair: pair[1].std())
+    added, footprint = draw_lesions(rng, fused[None], 0, block.masking) if lesions else (0, np.zeros_like(fused))
     return {
-        "image": image,
-        "label": fused + added,
+        "image": arrange_context(raw[None] + added, 0),
+        "label": fused[None] + added,
         "lesions": footprint[None],
-        "sigma": np.asarray(sigma),
+        "sigma": np.asarray(block.sigma * (rng.lognormal(0, 0.05) if lesions else 1)),
         "masking": np.asarray(block.masking),
     }
 
@@ -64,20 +67,32 @@ def _speckle(rng: np.random.Generator, block: Block, size: int) -> Floats:
     return residual - residual.mean(axis=1, keepdims=True)  # what a whole row shares is a misaligned layer
 
 
+def _speckle_run(rng: np.random.Generator, block: Block, size: int, scans: int) -> Floats:
+    """Speckle for each scan of a run. A few squares serve them all, since rolled copies do not line up."""
+    squares = [_speckle(rng, block, size) for _ in range(min(scans, SPECKLE_SQUARES))]
+    rolls = [(0, 0), *rng.integers(size, size=(scans - 1, 2))]
+    return np.stack([np.roll(squares[index % len(squares)], roll, axis=(0, 1)) for index, roll in enumerate(rolls)])
+
+
 def transplanted_patch(rng: np.random.Generator, index: int, size: int, *, blocks: Sequence[Block], seed: int) -> Patch:
-    """Simulated anatomy under the user's speckle."""
+    """Simulated anatomy under the user's speckle, with its neighbours half of the time."""
     block = _pick(rng, blocks)
-    anatomy = anatomy_patch(rng, seed, index, size)
+    anatomy, target = anatomy_patch(rng, seed, index, size)
+    return under_speckle(rng, block, anatomy, target)
+
+
+def under_speckle(rng: np.random.Generator, block: Block, anatomy: Floats, target: int, lesions: bool = True) -> Patch:
     floor = rng.uniform(max(-0.95, min(-1 + 1.5 * block.sigma, -0.3)), max(-0.9, min(-1 + 3 * block.sigma, 0)))
-    lesions, footprint = draw_lesions(rng, anatomy, block.masking)
-    truth = floor + anatomy * (rng.uniform(0.6, 1) - floor) + lesions
-    scans = truth + np.stack([_speckle(rng, block, size) for _ in truth]) * rng.uniform(0.85, 1.05)
-    label, sigma = truth[None, len(truth) // 2], np.asarray(block.sigma * rng.lognormal(0, 0.08))
+    truth = floor + anatomy * (rng.uniform(0.6, 1) - floor)
+    added, footprint = draw_lesions(rng, truth, target, block.masking) if lesions else (0, np.zeros_like(truth[0]))
+    truth = truth + added
+    scans = truth + _speckle_run(rng, block, truth.shape[-1], len(truth)) * rng.uniform(0.85, 1.05)
     return {
-        "image": arrange_context(rng, scans.astype(np.float32)),
-        "label": label,
+        "image": arrange_context(scans, target),
+        "label": truth[None, target],
         "lesions": footprint[None],
-        "sigma": sigma,
+        "sigma": np.asarray(block.sigma * rng.lognormal(0, 0.08)),
+        "masking": np.asarray(block.masking),
     }
 
 

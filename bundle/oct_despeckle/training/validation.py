@@ -41,7 +41,7 @@ class _PairMetric(Metric):
     """A ratio of two sums over batches of `LesionPairs`. Every rank sees all of them, so nothing is gathered."""
 
     def __init__(self) -> None:
-        super().__init__(lambda output: (output["pred"], output["label"][:, :1]))
+        super().__init__(lambda output: (output["pred"][:, :1], output["label"][:, :1]))
 
     def reset(self) -> None:
         self.sums = torch.zeros(2, dtype=torch.float64)
