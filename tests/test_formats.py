@@ -1,6 +1,7 @@
 """Each file is written by its format's own library, taken through the command, and read back by that library."""
 
 import itertools
+import re
 
 import imagecodecs
 import nibabel
@@ -66,8 +67,9 @@ def test_tiff_keeps_its_flavour(small, tmp_path, cli, kind):
     cli("denoise", tmp_path / "in.tif", tmp_path / "out.tif", "--t", 0)
     with tifffile.TiffFile(tmp_path / "in.tif") as before, tifffile.TiffFile(tmp_path / "out.tif") as after:
         assert np.array_equal(after.asarray(), pixels)
-        for name in ("is_bigtiff", "imagej_metadata", "ome_metadata"):
+        for name in ("is_bigtiff", "imagej_metadata"):
             assert getattr(after, name) == getattr(before, name)
+        assert after.ome_metadata == (before.ome_metadata and re.sub(r' UUID="[^"]*"', "", before.ome_metadata))
         for name in ("compression", "resolution", "photometric"):
             assert getattr(after.pages.first, name) == getattr(before.pages.first, name)
     if kind in ("imagej", "ome"):

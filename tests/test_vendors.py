@@ -58,7 +58,8 @@ def test_a_cut_off_e2e_is_refused(small, tmp_path, refusal):
 def test_zeiss_cubes_are_read_in_either_layout(small, tmp_path, contiguous):
     cube = np.pad(small, ((0, 0), (400, 544), (0, 0)))
     path = tmp_path / "P1_Macular Cube 48x6_1-1-2020_OS_sn1_cube_z.img"
-    (cube if contiguous == "rows" else cube.swapaxes(1, 2)).tofile(path)
+    stored = cube[:, ::-1, ::-1]  # upside down and mirrored
+    (stored if contiguous == "rows" else stored.swapaxes(1, 2)).tofile(path)
     (volume,) = read_volumes([path])
     assert np.array_equal(volume.array, cube)
     assert volume.laterality == "L"

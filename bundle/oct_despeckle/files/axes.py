@@ -6,9 +6,11 @@ import numpy as np
 
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.errors import InputError
+from oct_despeckle.files.layers import LAYERED, Layers, find_layers
+from oct_despeckle.files.registry import PAGED
 from oct_despeckle.files.volume import ORDER, Volume
 
-#: How many times stronger one axis's evidence must be than another's.
+#: How many times stronger one axis's evidence must be than another's: to be chosen, and to overrule a format's custom.
 CLEAR_DEPTH, CLEAR_SCANS, OVERRULING = 2.0, 1.08, 4.0
 HINT = "give --axes, one letter an axis in the file's order: s scans, d depth, w width, r repeats (such as wds)"
 
@@ -42,24 +44,20 @@ def _profile_variance(ranks: Floats, axis: int) -> float:
     return float(max(variance - np.nanvar(ranks) / counts.mean(), 0))  # less what noise alone would give
 
 
-def profile_strength(array: Array, axis: int) -> float:
-    """How much the mean brightness varies along an axis. In a retina that is greatest in depth."""
-    return _profile_variance(_ranks(array), axis)
-
-
 def _thinned(array: Array) -> Array:
     return array[tuple(slice(None, None, max(1, side // 96)) for side in array.shape)]
 
 
-def layering(scan: Array) -> float:
-    """How many times more a 2-D image's brightness varies down its rows than across its columns."""
-    ranks = _ranks(_thinned(scan))
-    return (_profile_variance(ranks, 0) + 2e-4) / (_profile_variance(ranks, 1) + 2e-4)
+def _layers_of_pages(array: Array, axes: str) -> list[Layers]:
+    """In a few of the B-scans that these axes would give, blank ones aside."""
+    frames = Volume(array, axes).frames[0]
+    found = (find_layers(frame) for frame in frames[len(frames) // 10 :: len(frames) // 5 + 1])
+    return [layers for layers in found if layers != Layers()] or [Layers()]
 
 
-def has_no_layers(image: Array) -> bool:
-    """Whether a 2-D image that is not constant varies about as much across as down, as a fundus picture does."""
-    return 1 / CLEAR_DEPTH < layering(image) < CLEAR_DEPTH and bool((image != image.flat[0]).any())
+def _depth_ratio(array: Array, axes: str) -> float:
+    """How many times better the layers fit these axes than they would with depth and width exchanged."""
+    return float(np.median([layers.down / layers.across for layers in _layers_of_pages(array, axes)]))
 
 
 def _roughness(array: Array, axis: int, depth: int) -> float:
@@ -90,12 +88,11 @@ def _scan_axis(array: Array, depth: int, usual: str) -> int | None:
 
 
 def _guess_3d(array: Array, usual: str) -> str:
-    if usual:
-        pages = np.moveaxis(array, [usual.index(letter) for letter in "sdw"], (0, 1, 2))
-        # Layers within each scan settle the depth axis, however much the scans' brightness varies.
-        if min(pages.shape[1:]) >= 32 and np.median([layering(page) for page in pages[:: len(pages) // 5 + 1]]) > 4:
-            scan = _scan_axis(array, usual.index("d"), usual)
-            return usual if scan in (None, usual.index("s")) else usual.translate(str.maketrans("sw", "ws"))
+    # Layers within each scan settle the depth axis, however much the scans' brightness varies.
+    has_pages = usual and min(array.shape[usual.index(letter)] for letter in "dw") >= 32
+    if has_pages and _depth_ratio(array, usual) > OVERRULING:
+        scan = _scan_axis(array, usual.index("d"), usual)
+        return usual if scan in (None, usual.index("s")) else usual.translate(str.maketrans("sw", "ws"))
     ranks = _ranks(_thinned(array))
     strengths = [_profile_variance(ranks, axis) * (array.shape[axis] >= 16) + 2e-4 for axis in range(3)]
     depth = int(np.argmax(strengths))
@@ -109,13 +106,20 @@ def _guess_3d(array: Array, usual: str) -> str:
     return "".join("d" if axis == depth else "s" if axis == scan else "w" for axis in range(3))
 
 
+def _guess_2d(array: Array, usual: str) -> str:
+    """A steep retina can look as if it lay on its side, but its bright band still crosses every column."""
+    axes = usual or "dw"
+    layers = find_layers(array if axes == "dw" else array.T)
+    if layers.across > (OVERRULING if usual else CLEAR_DEPTH) * layers.down:
+        is_band_across = layers.band_across > layers.band
+        return axes[::-1] if is_band_across else usual
+    return axes if layers.down > CLEAR_DEPTH * layers.across else usual
+
+
 def guess_axes(array: Array, usual: str) -> str:
     """The axes that the data shows, the `usual` ones where it does not say otherwise, or "" if neither helps."""
     if array.ndim == 2:
-        down = layering(array) ** (-1 if usual == "wd" else 1)
-        if usual:
-            return usual[::-1] if down < 1 / OVERRULING else usual
-        return "dw" if down > CLEAR_DEPTH else "wd" if down < 1 / CLEAR_DEPTH else ""
+        return _guess_2d(array, usual)
     if array.ndim == 3:
         return _guess_3d(array, usual)
     repeat = usual.index("r") if usual else 3
@@ -125,20 +129,65 @@ def guess_axes(array: Array, usual: str) -> str:
     return rest and rest[:repeat] + "r" + rest[repeat:]
 
 
+def _fitted(flag: str, count: int) -> str:
+    """The flag less its repeats and then its scans, for an array with fewer axes; "" if the array has more."""
+    for letter in "rs":
+        flag = flag if len(flag) <= count else flag.replace(letter, "")
+    return flag if len(flag) == count else ""
+
+
+def _same_scans(axes: str, other: str) -> bool:
+    """Whether both put depth and width in the same places, and so differ at most in what they call repeats."""
+    return all(axes.find(letter) == other.find(letter) for letter in "dw")
+
+
+def _guessed(volume: Volume) -> Volume:
+    usual, array = volume.usual_axes, volume.array
+    axes = usual if volume.panel else guess_axes(array, usual)
+    if not axes and (array == array.flat[0]).all():  # a constant image passes through either way
+        axes = ORDER[-array.ndim :]
+    if not axes:
+        raise InputError(f"cannot tell the axes of shape {array.shape} apart; {HINT}")
+    volume = replace(volume, axes=axes)
+    if usual and not _same_scans(axes, usual):
+        return volume.doubting(f"its layers show the axes {axes}, not the usual {usual}; --axes settles it")
+    return volume
+
+
+def _shown_axes(volume: Volume) -> str:
+    """The guess, if the B-scans that it gives have clear layers."""
+    if volume.panel:
+        return volume.usual_axes
+    axes = guess_axes(volume.array, volume.usual_axes)
+    pages = _layers_of_pages(volume.array, axes) if axes else [Layers()]
+    return axes if np.median([layers.down for layers in pages]) > LAYERED else ""
+
+
+def _flagged(volume: Volume, flag: str) -> Volume:
+    """The user's axes hold, unless the file is made of pictures whose own layers confirm that they are upright."""
+    axes, usual = _fitted(flag, volume.array.ndim), volume.usual_axes
+    if not axes:
+        return _guessed(volume).noting(f"--axes {flag} is passed over: it has {volume.array.ndim} axes")
+    if usual and _same_scans(axes, usual):
+        return replace(volume, axes=axes)
+    shown = _shown_axes(volume)
+    is_for_stacks = volume.array.ndim == 2 and axes != flag
+    if volume.format in PAGED and (is_for_stacks or shown == usual):
+        return _guessed(volume).noting(f"--axes {flag} is passed over: pictures have depth down their rows")
+    volume = replace(volume, axes=axes)
+    if shown and not _same_scans(axes, shown):
+        return volume.doubting(f"--axes {flag} is followed, but its layers show {shown}")
+    return volume.noting(f"--axes {flag} is followed, in place of the usual {usual}") if usual and not shown else volume
+
+
 def orient(volume: Volume, axes: str | None) -> Volume:
-    """The volume with its axes named: by the user, or else by its format, or else from its data."""
-    if not 2 <= volume.array.ndim <= len(ORDER):
-        raise InputError(f"has shape {volume.array.shape}, and scans have 2 to 4 axes")
-    if axes:
-        chosen = parse_axes(axes)
-        chosen = chosen if len(chosen) == volume.array.ndim else chosen.replace("r", "")
-        chosen = chosen if len(chosen) == volume.array.ndim else chosen.replace("s", "")
-        if len(chosen) != volume.array.ndim:
-            raise InputError(f"has {volume.array.ndim} axes, and --axes {axes} names fewer")
-        return replace(volume, axes=chosen)
-    chosen = volume.axes or guess_axes(volume.array, volume.usual_axes)
-    if not chosen and (volume.array == volume.array.flat[0]).all():  # a constant image passes through either way
-        chosen = ORDER[-volume.array.ndim :]
-    if not chosen:
-        raise InputError(f"cannot tell the axes of shape {volume.array.shape} apart; {HINT}")
-    return replace(volume, axes=chosen)
+    """The volume with its axes named: by its format, or else by the user, or else from its data."""
+    if not axes:
+        return volume if volume.axes else _guessed(volume)
+    flag = parse_axes(axes)
+    if not volume.axes:
+        return _flagged(volume, flag)
+    fitted = _fitted(flag, volume.array.ndim)
+    if fitted != volume.axes and _same_scans(fitted, volume.axes):  # no format says that its frames are not repeats
+        return replace(volume, axes=fitted, spacing=(None, *volume.spacing[1:]))
+    return volume.noting(f"--axes {flag} is passed over: the file states {volume.axes}")

@@ -1,29 +1,77 @@
-"""Grey scans that were saved with colour channels."""
+"""Grey scans that were saved with colour channels, perhaps with coloured lines or a colour picture among them."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 
 from oct_despeckle.arrays import Array
 from oct_despeckle.files.volume import NotBScans
 
+#: How far a pixel's channels lie apart, as a share of white: JPEG leaves grey below the first figure, and the halo
+#: that it puts round a drawn line below the second.
+TINTED, DRAWN = 0.04, 0.12
+#: A scan is at least this much of what a picture shows, even with a photograph beside it.
+LEAST_GREY = 0.15
+#: Half the width of the thickest drawn line, in pixels.
+LINE_REACH = 4
+
+
+def _chroma(pixels: Array) -> Array:
+    red, green, blue = np.moveaxis(pixels, -1, 0)
+    return np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+
 
 @dataclass(frozen=True)
 class Channels:
-    """How the grey was stored: copied into 1 or 3 channels, and perhaps with alpha after them."""
+    """How the grey was stored: copied into 1 or 3 channels, and perhaps with alpha after them.
+
+    `tinted` has the three channels if they differ anywhere, and `drawn` says where they show something other than
+    the scan.
+    """
 
     copies: int
     alpha: Array | None
+    tinted: Array | None = None
+    drawn: Array | None = None
 
     def expand(self, grey: Array) -> Array:
-        return np.stack([grey] * self.copies + ([] if self.alpha is None else [self.alpha]), axis=-1)
+        """What was drawn stays as it was, and other pixels keep their tint."""
+        pixels = np.stack([grey] * self.copies, axis=-1)
+        if self.tinted is not None and self.drawn is not None:
+            tinted = self.tinted.reshape(pixels.shape)
+            shifted = pixels + (tinted.astype(np.float64) - tinted[..., 1:2])
+            if grey.dtype.kind != "f":
+                shifted = shifted.clip(np.iinfo(grey.dtype).min, np.iinfo(grey.dtype).max)
+            pixels = np.where(self.drawn.reshape(*grey.shape, 1), tinted, shifted.astype(grey.dtype))
+        return pixels if self.alpha is None else np.concatenate([pixels, self.alpha.reshape(*grey.shape, 1)], axis=-1)
+
+
+def _is_photograph(colour: Array, white: float) -> bool:
+    """Black and white are margins and captions, and have no say."""
+    colour = colour[..., ::3, ::3, :]
+    shows_something = (colour.max(axis=-1) > 0.08 * white) & (colour.min(axis=-1) < 0.97 * white)
+    return bool((_chroma(colour)[shows_something] <= TINTED * white).sum() < LEAST_GREY * shows_something.sum())
+
+
+def _fill_lines(grey: Array, drawn: Array) -> None:
+    """The nearest tissue stands in for a line, which the network would otherwise spread into its surroundings."""
+    for index in np.ndindex(grey.shape[:-2]):
+        if drawn[index].any() and not drawn[index].all():
+            distance, nearest = distance_transform_edt(drawn[index], return_indices=True)
+            grey[index] = np.where(distance <= LINE_REACH, grey[index][tuple(nearest)], grey[index])
 
 
 def to_grey(pixels: Array) -> tuple[Array, Channels]:
-    """`pixels` has 2 to 4 channels last. A little colour passes, as JPEG and drawn markers leave some."""
+    """`pixels` has 2 to 4 channels last."""
     copies = 3 if pixels.shape[-1] >= 3 else 1
-    channels = Channels(copies, pixels[..., -1].copy() if pixels.shape[-1] > copies else None)
-    colour = pixels[..., ::4, ::4, :copies].astype(np.float32)
-    if (np.ptp(colour, axis=-1) > 0.04 * np.abs(colour).max()).mean() > 0.1:
+    alpha = pixels[..., -1].copy() if pixels.shape[-1] > copies else None
+    grey, colour = pixels[..., copies // 2].copy(), pixels[..., :copies]
+    if copies == 1 or not (chroma := _chroma(colour)).any():
+        return grey, Channels(copies, alpha)
+    white = float(colour.max())
+    if _is_photograph(colour, white):
         raise NotBScans("a colour image, not a B-scan")
-    return pixels[..., copies // 2].copy(), channels
+    drawn = chroma > DRAWN * white
+    _fill_lines(grey, drawn)
+    return grey, Channels(copies, alpha, colour, drawn)

@@ -1,5 +1,6 @@
 """From a file, or a series of one-scan files, to oriented volumes. Every error names the file."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,13 +8,32 @@ from pathlib import Path
 
 import numpy as np
 
-from oct_despeckle.arrays import Array
 from oct_despeckle.errors import InputError, one_line
-from oct_despeckle.files.axes import has_no_layers, orient
-from oct_despeckle.files.registry import FORMATS, format_of, load_format
-from oct_despeckle.files.volume import NotBScans, Volume, check_pixels, check_size
+from oct_despeckle.files.axes import orient, parse_axes
+from oct_despeckle.files.content import what_else
+from oct_despeckle.files.geometry import add_spacing, place_scans
+from oct_despeckle.files.panels import find_panel
+from oct_despeckle.files.registry import FORMATS, PAGED, format_of, load_format
+from oct_despeckle.files.repeats import grouped
+from oct_despeckle.files.volume import ORDER, SERIES, NotBScans, Volume, check_pixels, check_size
 
-SERIES = "series"
+#: The libraries that have no build for the newest Python, by the modules that they bring, and how to get each.
+EXTRA = "with oct-despeckle's `vendors` extra"
+LIBRARIES = {
+    "gdcm": ("python-gdcm", "where oct-despeckle installs it"),
+    "h5py": ("h5py", EXTRA),
+    "eyepy": ("eyepy", EXTRA),
+    "oct_converter": ("oct-converter", EXTRA),
+}
+
+# Python complains of oct-converter's source whenever it compiles it, which would break a one-line error.
+warnings.filterwarnings("ignore", "'return' in a 'finally' block", SyntaxWarning)
+
+
+def _missing(error: ImportError) -> str:
+    if found := LIBRARIES.get((error.name or "").partition(".")[0]):
+        return "needs {}, which is not installed and has no build for Python 3.15; use Python 3.14, {}".format(*found)
+    return f"needs a library that cannot be loaded ({one_line(error)})"
 
 
 @contextmanager
@@ -24,7 +44,7 @@ def blaming(path: Path) -> Iterator[None]:
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
     except ImportError as error:
-        raise InputError(f"{path}: this format needs the `vendors` extra ({one_line(error)})") from error
+        raise InputError(f"{path}: {_missing(error)}") from error
     except MemoryError as error:
         raise InputError(f"{path}: does not fit in memory") from error
     except Exception as error:  # each library has its own kinds for a broken file
@@ -62,41 +82,74 @@ def read_series(paths: Sequence[Path]) -> Volume:
         array[index] = scan.array
         files.append(replace(scan, array=np.empty(0)))
     first = files[0]
-    spacing = (None, *first.spacing) if first.spacing else ()
-    if first.format == "dicom":
-        spacing = load_format("dicom").series_spacing(first.header, files[1].header)
-    axes = first.axes and "s" + first.axes
-    return replace(first, array=array, axes=axes, usual_axes="sdw", spacing=spacing, format=SERIES, header=files)
+    apart = load_format("dicom").scan_spacing(first.header) if first.format == "dicom" else None
+    positions = [file.positions for file in files if file.positions is not None]
+    return replace(
+        first,
+        array=array,
+        axes=first.axes and "s" + first.axes,
+        usual_axes="sdw",
+        spacing=(apart, *first.spacing) if first.spacing else (),
+        format=SERIES,
+        header=files,
+        colour=None,
+        positions=np.concatenate(positions) if len(positions) == len(files) else None,
+    )
 
 
-def _is_label_map(array: Array) -> bool:
-    """A few values in large even areas. A constant image is not one."""
-    sample = array[tuple(slice(None, None, max(1, side // 32)) for side in array.shape[:-1])]
-    if not 1 < len(np.unique(sample[..., :: max(1, sample.shape[-1] // 256)])) <= 32:
-        return False
-    axis = int(np.argmax(array.shape))
-    lines = np.moveaxis(array, axis, -1)
-    lines = lines[tuple(slice(None, None, max(1, side // 32)) for side in lines.shape[:-1])]
-    return bool((lines[..., 1:] == lines[..., :-1]).mean() > 0.85)
+def _with_panel(volume: Volume) -> Volume:
+    if volume.axes or volume.format not in PAGED or not (panel := find_panel(volume.array)):
+        return volume
+    rows, columns = (f"{side.start} to {side.stop - 1}" for side in panel)
+    return replace(volume, panel=panel).noting(f"only the scan's panel is processed: rows {rows}, columns {columns}")
 
 
-def read_volumes(paths: Sequence[Path], axes: str | None = None, *, in_tree: bool = False) -> list[Volume]:
+def _only_scans(found: list[Volume], axes: str | None) -> list[Volume]:
+    """Leaves out what a file holds beside its B-scans."""
+    for volume in found:
+        if not volume.array.size:
+            raise InputError("holds no pixels")
+        if not 2 <= volume.array.ndim <= len(ORDER):
+            raise InputError(f"has shape {volume.array.shape}, and scans have 2 to 4 axes")
+    found = [_with_panel(volume) for volume in found]
+    named = len(parse_axes(axes)) if axes and len(found) == 1 else 0
+    reasons = [what_else(volume, trust_axes=named == volume.array.ndim) for volume in found]
+    if all(reasons):
+        raise NotBScans(reasons[0])
+    notes = [f"a variable is left out: {reason}" for reason in reasons if reason]
+    return [volume.noting(*notes) for volume, reason in zip(found, reasons, strict=True) if not reason]
+
+
+def _with_repeats(volume: Volume, count: int | None, own_repeats: bool) -> Volume:
+    stated, volume = volume.repeat_count, replace(volume, repeat_count=1)
+    if stated == 1:
+        return volume if count is None else grouped(volume, count)
+    if count is None and not own_repeats:
+        return volume.noting(f"it has {stated} repeats of each scan, which --repeats combine would average")
+    if count not in (None, stated):
+        volume = volume.noting(f"--repeat-count {count} is passed over: the file states {stated}")
+    return grouped(volume, stated)
+
+
+def read_volumes(
+    paths: Sequence[Path],
+    axes: str | None = None,
+    *,
+    spacing: Sequence[float] | None = None,
+    repeat_count: int | None = None,
+    own_repeats: bool = False,
+    in_tree: bool = False,
+) -> list[Volume]:
     """The B-scan series in one file, or the one that several one-scan files make up.
 
-    A lone image without layers is taken for a fundus picture when it was only found `in_tree`, not asked for by name.
+    `axes`, `spacing` and `repeat_count` are the user's, and serve where the file does not state its own. With
+    `repeat_count` or `own_repeats`, consecutive frames of one place are laid out on an axis of repeats.
     """
     found = read_file(paths[0]) if len(paths) == 1 else [read_series(paths)]
+    volumes = []
     with blaming(paths[0] if len(paths) == 1 else paths[0].parent):
-        if any(not volume.array.size for volume in found):
-            raise InputError("holds no pixels")
-        scans = [volume for volume in found if volume.array.ndim < 2 or not _is_label_map(volume.array)]
-        if not scans:
-            raise NotBScans("a label map, not B-scans")
-        if in_tree and not scans[0].axes and scans[0].array.ndim == 2 and has_no_layers(scans[0].array):
-            raise NotBScans("an image without layers, not a B-scan")
-        if in_tree and (scans[0].axes or scans[0].format in (SERIES, "pictures")):
-            axes = None  # in a mixed tree they are meant for the files that do not say
-        volumes = [orient(volume, axes) for volume in scans]
-        for volume in volumes:
+        for volume in _only_scans(found, axes):
+            volume = place_scans(_with_repeats(orient(volume, axes), repeat_count, own_repeats))
             check_pixels(volume.scans)
-        return volumes
+            volumes.append(replace(add_spacing(volume, spacing) if spacing else volume, sources=tuple(paths)))
+    return volumes

@@ -4,12 +4,15 @@ A format's module has `read(path) -> list[Volume]` and, if it can, `write(path, 
 It is imported only when needed.
 """
 
+import os
 import re
+import zlib
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
 from oct_despeckle.errors import InputError
+from oct_despeckle.files.volume import SERIES
 
 WRITABLE = {
     **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
@@ -18,17 +21,27 @@ WRITABLE = {
     **dict.fromkeys((".png", ".bmp", ".jpg", ".jpeg"), "pictures"),
     **dict.fromkeys((".dcm", ".dicom"), "dicom"),
     ".npy": "arrays",
+    ".vol": "heidelberg_vol",
 }
+#: Devices' own formats, and MATLAB's.
 READ_ONLY = {
-    **dict.fromkeys((".vol", ".e2e"), "heidelberg"),
+    ".vol": "heidelberg_vol",
+    ".e2e": "heidelberg_e2e",
+    ".xml": "heyex_xml",
     **dict.fromkeys((".fda", ".fds"), "topcon"),
     ".img": "zeiss",
     ".oct": "bioptigen",
     ".mat": "matlab",
 }
 FORMATS = WRITABLE | READ_ONLY
+#: Formats that we do not write, or only when asked to, and what they become.
+REPLACEMENTS = dict.fromkeys(READ_ONLY, ".nii.gz") | dict.fromkeys((".jpg", ".jpeg"), ".png")
+#: Formats made of pictures, which have depth down their rows.
+PAGED = ("pictures", "tiff", SERIES)
 #: Headers whose pixels lie in a second file.
 DETACHED = (".mhd", ".nhdr")
+#: The line of such a header that names the file.
+DATA_FILE_LINE = re.compile(rb"(?im)^(ElementDataFile *= *|data ?file: *)([^\r\n]*[^\s])")
 
 
 def extension(path: Path) -> str:
@@ -48,7 +61,7 @@ def header_text(path: Path) -> str:
 def format_of(path: Path) -> str:
     """The format's name, or "". DICOM files often have no extension, and are known by their marker."""
     if known := extension(path):
-        return FORMATS[known]
+        return FORMATS[known] if known != ".xml" or "<HEDX" in header_text(path) else ""
     return "dicom" if header_text(path)[128:132] == "DICM" else ""
 
 
@@ -57,12 +70,27 @@ def load_format(name: str) -> ModuleType:
 
 
 def data_files(path: Path) -> list[Path]:
-    """The file, and the data file that it names if it is only a header."""
+    """The file, and those that it names if it is only a header."""
+    if extension(path) == ".xml" and format_of(path):
+        return [path, *load_format("heyex_xml").named_files(path)]
     if extension(path) not in DETACHED:
         return [path]
-    text = header_text(path).encode("latin-1").decode("utf-8", "replace")
-    named = re.findall(r"(?im)^(?:ElementDataFile *=|data ?file:) *(.+?)\s*$", text)
-    return [path, *(path.parent / name for name in named if (path.parent / name).is_file())]
+    lines = DATA_FILE_LINE.findall(header_text(path).encode("latin-1"))
+    named = [path.parent / os.fsdecode(name) for _, name in lines]
+    return [path, *filter(Path.is_file, named)]
+
+
+def is_plain(name: str) -> bool:
+    """Whether ITK survives this name. It takes `%` for a pattern, and needs UTF-8."""
+    return "%" not in name and name.isprintable()
+
+
+def data_file_for(path: Path) -> Path:
+    """Where the pixels of a detached header are written, under a name that other users of ITK can open too."""
+    name = stem(path)
+    if not is_plain(name):
+        name = "".join(letter if is_plain(letter) else "_" for letter in name) + f"-{zlib.crc32(os.fsencode(name)):08x}"
+    return path.with_name(f"{name}.raw")
 
 
 def output_extension(text: str) -> str:

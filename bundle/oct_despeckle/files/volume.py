@@ -2,15 +2,24 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from oct_despeckle.arrays import Array
 from oct_despeckle.errors import InputError
+
+if TYPE_CHECKING:
+    from oct_despeckle.files.colour import Channels
 
 MOST_VOXELS = 8_000_000_000
 MOST_PIXELS_IN_A_SCAN = 32_000_000
 #: Repeat, scan, depth and width: the package's own order.
 ORDER = "rsdw"
+#: The format of a volume that was read from a file for each scan. Its header lists those files' own volumes.
+SERIES = "series"
+
+#: Millimetres along each axis, or None where that is unknown.
+type Spacing = tuple[float | None, ...]
 
 
 class NotBScans(InputError):
@@ -19,27 +28,34 @@ class NotBScans(InputError):
 
 @dataclass(frozen=True)
 class Volume:
-    """One series of grey B-scans.
+    """One series of grey B-scans, in which more is brighter.
 
     Attributes:
-        array: two to four axes, in the file's order.
+        array: two to four axes, in the file's order unless there are `stored_axes`.
         axes: a letter of `ORDER` for each axis, or "" while that is unknown.
         usual_axes: the order that this format usually has, where it does not say.
         spacing: millimetres along each axis, or None where the file does not say.
         format: the name of the format that `header` belongs to.
         header: whatever that format's writer needs to write the same kind of file.
         laterality: "L", "R" or "".
-        affine: from the array's first three indices to RAS millimetres, where the format places it in space.
+        affine: from the file's first three indices to RAS millimetres, where the format places it in space.
         rescale: the slope and intercept that turn stored values into real ones.
         derivation: names the input and settings that made this volume, for formats that record it.
         scale: the grey scale that the file states, or None where it does not say.
         notes: what the user should be told about how the file was read. They hold no paths or patient details.
+        doubts: like notes, but reasons to check the result.
+        panel: the rows and columns of the B-scan, in a picture that shows other things too.
+        colour: how to turn `array` back into the colour picture that it came from.
+        positions: where each of the file's frames lies, in millimetres, if the file says.
+        repeat_count: how many of the file's consecutive frames show one place.
+        stored_axes: the file's order of axes, if `array` has been put in another.
+        sources: the files that it was read from.
     """
 
     array: Array
     axes: str = ""
     usual_axes: str = ""
-    spacing: tuple[float | None, ...] = ()
+    spacing: Spacing = ()
     format: str = ""
     header: Any = field(default=None, repr=False)
     laterality: str = ""
@@ -48,26 +64,51 @@ class Volume:
     derivation: str = ""
     scale: Literal["log", "linear"] | None = None
     notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    panel: tuple[slice, slice] | None = None
+    colour: "Channels | None" = field(default=None, repr=False)
+    positions: Array | None = field(default=None, repr=False)
+    repeat_count: int = 1
+    stored_axes: str = ""
+    sources: tuple[Path, ...] = field(default=(), repr=False)
 
     @property
-    def scans(self) -> Array:
-        """A view of the array as (repeats, scans, rows, columns)."""
+    def frames(self) -> Array:
+        """A view of the whole array as (repeats, scans, rows, columns)."""
         missing = "".join(letter for letter in ORDER if letter not in self.axes)
         full = self.array[(None,) * len(missing)]
         return full.transpose([(missing + self.axes).index(letter) for letter in ORDER])
 
-    def with_scans(self, scans: Array) -> "Volume":
+    @property
+    def scans(self) -> Array:
+        """A view of the B-scans as (repeats, scans, rows, columns): the frames, less anything beside the `panel`."""
+        return self.frames[..., *self.panel] if self.panel else self.frames
+
+    def with_frames(self, frames: Array) -> Self:
         """The same file with other pixels, given as (repeats, scans, rows, columns)."""
         present = [letter for letter in ORDER if letter in self.axes]
-        array = scans[tuple(slice(None) if letter in present else 0 for letter in ORDER)]
+        array = frames[tuple(slice(None) if letter in present else 0 for letter in ORDER)]
         return replace(self, array=array.transpose([present.index(letter) for letter in self.axes]))
 
-    def in_order(self, order: str) -> "Volume":
-        """The axes rearranged as in `order`, for a format that has no use for this one's header or affine."""
+    def with_scans(self, scans: Array) -> Self:
+        """The same file with other B-scans, given as (repeats, scans, rows, columns)."""
+        if not self.panel:
+            return self.with_frames(scans)
+        frames = self.frames.astype(scans.dtype)
+        frames[..., *self.panel] = scans
+        return self.with_frames(frames)
+
+    def transposed(self, order: str) -> Self:
+        """The array and its spacing rearranged as in `order`."""
         axes = "".join(letter for letter in order if letter in self.axes)
         array = self.array.transpose([self.axes.index(letter) for letter in axes])
-        spacing = tuple(self.spacing_of(letter) for letter in axes)
-        return replace(self, array=array, axes=axes, spacing=spacing, affine=None)
+        return replace(self, array=array, axes=axes, spacing=tuple(self.spacing_of(letter) for letter in axes))
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def doubting(self, *doubts: str) -> Self:
+        return replace(self, doubts=(*self.doubts, *doubts))
 
     def summary(self) -> dict[str, Any]:
         return {"shape": list(self.array.shape), "axes": self.axes, "laterality": self.laterality}

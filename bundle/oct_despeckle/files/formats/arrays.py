@@ -21,7 +21,7 @@ def read(path: Path) -> list[Volume]:
 
 
 def write(path: Path, volume: Volume) -> None:
-    array = volume.array if volume.header else volume.in_order(ORDER).array
+    array = volume.array if volume.header else volume.transposed(ORDER).array
     if volume.header and array.size == np.prod(volume.header):
         array = array.reshape(volume.header)
     with path.open("wb") as file:

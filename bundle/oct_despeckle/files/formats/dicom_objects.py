@@ -6,7 +6,7 @@ from typing import Any
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, OphthalmicTomographyImageStorage, generate_uid
 
-from oct_despeckle.files.volume import Volume
+from oct_despeckle.files.volume import Spacing, Volume
 
 #: These describe the source's pixels or vouch for its bytes.
 STALE = (
@@ -19,6 +19,11 @@ STALE = (
     "PlanarConfiguration",
     "DigitalSignaturesSequence",
     "MACParametersSequence",
+)
+#: These say what the source's stored values mean, and how to show them.
+GREY_SCALE = (
+    *("RescaleSlope", "RescaleIntercept", "RescaleType", "PixelValueTransformationSequence"),
+    *("WindowCenter", "WindowWidth", "VOILUTSequence", "FrameVOILUTSequence", "BitsStored"),
 )
 DESCRIPTION = "Processed by oct-despeckle, for research only"
 
@@ -51,12 +56,16 @@ def _derivation(source: Any, **frame: int) -> list[Any]:
     return [_item(DerivationDescription=DESCRIPTION, DerivationCodeSequence=how, SourceImageSequence=[image])]
 
 
-def derive(sources: list[Any], derivation: str) -> Any:
-    """A new instance in a new series, with the patient, study, eye and geometry of its sources, which it refers to."""
+def derive(sources: list[Any], derivation: str, count: int) -> Any:
+    """A new instance in a new series, with the patient, study, eye and geometry of its sources, which it refers to.
+
+    It has `count` frames: those of the sources, or the first of each run of repeats. Private elements are left out,
+    since makers keep copies of the raw pixels in them.
+    """
     source, derivation = sources[0], f"{derivation} {len(sources)}"
     dataset: Any = Dataset()
     for element in source:  # element by element, which sheds the source's encoding
-        if element.keyword not in STALE:
+        if element.keyword not in STALE and not element.is_private:
             dataset.add(deepcopy(element))
     for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "ConcatenationUID", "SOPInstanceUIDOfConcatenationSource"):
         if keyword in source:
@@ -78,14 +87,38 @@ def derive(sources: list[Any], derivation: str) -> Any:
         frames += groups
     for shared in dataset.get("SharedFunctionalGroupsSequence", []):
         shared.pop("DerivationImageSequence", None)
-    dataset.update({"PerFrameFunctionalGroupsSequence": frames} if frames else _derivation(source)[0])
+    kept = frames[:: max(1, len(frames) // count)]
+    dataset.update({"PerFrameFunctionalGroupsSequence": kept} if kept else _derivation(source)[0])
+    dataset.remove_private_tags()
     instances = [_item(ReferencedSOPClassUID=s.SOPClassUID, ReferencedSOPInstanceUID=s.SOPInstanceUID) for s in sources]
     series = _item(SeriesInstanceUID=source.get("SeriesInstanceUID"), ReferencedInstanceSequence=instances)
     dataset.ReferencedSeriesSequence = [*dataset.get("ReferencedSeriesSequence", []), series]
     return _explicit_little_endian(dataset)
 
 
-def new_object(volume: Volume) -> Any:
+def _holders(dataset: Any) -> list[Any]:
+    """The object and its functional groups."""
+    groups = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
+    return [dataset, *(item for keyword in groups for item in dataset.get(keyword, []))]
+
+
+def forget_grey_scale(dataset: Any) -> None:
+    for holder in _holders(dataset):
+        for keyword in GREY_SCALE:
+            holder.pop(keyword, None)
+
+
+def state_spacing(dataset: Any, scan: float | None, in_plane: Spacing) -> None:
+    """Sets those that are given, wherever the object keeps its measures."""
+    measures: dict[str, Any] = {"SpacingBetweenSlices": f"{scan:.9g}"} if scan else {}
+    if in_plane and all(in_plane):
+        measures["PixelSpacing"] = [f"{step:.9g}" for step in in_plane]
+    items = [item for holder in _holders(dataset) for item in holder.get("PixelMeasuresSequence", [])]
+    for item in items or [dataset]:
+        item.update(measures)
+
+
+def new_object(volume: Volume, count: int) -> Any:
     """For scans from another format. The patient is left blank, and dates that must be there are 1900-01-01."""
     empty = "PatientName PatientID PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber "
     empty += "ReferringPhysicianName AxialLengthOfTheEye HorizontalFieldOfView EmmetropicMagnification "
@@ -99,14 +132,16 @@ def new_object(volume: Volume) -> Any:
     measures = _item(PixelSpacing=[f"{down:.9g}", f"{across:.9g}"]) if down and across else _item()
     if scan:
         measures.SliceThickness = f"{scan:.9g}"
-    anatomy = _item(FrameLaterality=volume.laterality or "U", AnatomicRegionSequence=eye)
+    side = volume.laterality or "B"  # the standard demands one and has no "unknown"; "both" at least names no wrong eye
+    anatomy = _item(FrameLaterality=side, AnatomicRegionSequence=eye)
     dataset.update(
         {
             "SOPClassUID": OphthalmicTomographyImageStorage,
             "Modality": "OPT",
             "ImageType": ["DERIVED", "PRIMARY"],
             "SeriesDescription": DESCRIPTION,
-            "ImageLaterality": volume.laterality,
+            "ImageLaterality": side,
+            **({} if volume.laterality else {"ImageComments": "The eye is not known."}),
             "AnatomicRegionSequence": eye,
             "ContentDate": "19000101",
             "ContentTime": "000000",
@@ -142,7 +177,7 @@ def new_object(volume: Volume) -> Any:
                     FrameContentSequence=[_item(StackID="1", InStackPositionNumber=n, DimensionIndexValues=n)],
                     PlanePositionSequence=[_item(ImagePositionPatient=[0, 0, f"{(n - 1) * (scan or 0):.9g}"])],
                 )
-                for n in range(1, len(volume.scans[0]) + 1)
+                for n in range(1, count + 1)
             ],
         }
     )

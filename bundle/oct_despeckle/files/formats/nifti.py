@@ -10,9 +10,8 @@ import nibabel
 import numpy as np
 from isal import igzip
 
-from oct_despeckle.files.volume import Volume, check_size
-
-MILLIMETRES = {"meter": 1000.0, "mm": 1.0, "micron": 0.001}
+from oct_despeckle.files.geometry import MILLIMETRES, affine_of, is_spacing_whole, same_spacing, stated_spacing
+from oct_despeckle.files.volume import Spacing, Volume, check_size
 
 
 @contextmanager
@@ -26,6 +25,18 @@ def _opened(path: Path, mode: str) -> Iterator[Any]:
             yield stream
 
 
+def _unit(header: Any) -> float:
+    """A header without units is read as millimetres, as other tools do."""
+    return MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
+
+
+def _spacing(header: Any) -> Spacing:
+    """Along each axis that is longer than one voxel. The fourth is never space."""
+    zooms = header.get_zooms()[:3]
+    steps = (*stated_spacing(zooms, [_unit(header)] * len(zooms)), *[None] * 4)
+    return tuple(step for step, side in zip(steps, header.get_data_shape(), strict=False) if side > 1)
+
+
 def read(path: Path) -> list[Volume]:
     image: Any = nibabel.load(path, mmap=False)
     check_size(image.shape)
@@ -33,40 +44,43 @@ def read(path: Path) -> list[Volume]:
     with _opened(path, "rb") as stream:
         array = image.from_file_map(image.make_file_map({"image": stream}), mmap=False).dataobj.get_unscaled().squeeze()
         stream.read(1)  # gzip's checksum is only tested at the end
-    unit = MILLIMETRES.get(image.header.get_xyzt_units()[0])
-    zooms = [float(zoom) for zoom in image.header.get_zooms()]
-    # A header without units is read as millimetres, as other tools do, unless it holds only the default of 1.
-    known = unit is not None or any(zoom != 1 for zoom in zooms[:3])
-    affine = np.diag([unit or 1.0] * 3 + [1.0]) @ image.affine
-    note = re.fullmatch(r"axes ([rsdw]+)(?: eye ([LR]))?", image.header["descrip"].item().decode("latin-1"))
+    spacing = _spacing(image.header)
+    affine = np.diag([_unit(image.header)] * 3 + [1.0]) @ image.affine
+    note = re.fullmatch(r"axes ([rsdw]+)(?: eye ([LR]))?(?:;.*)?", image.header["descrip"].item().decode("latin-1"))
     return [
         Volume(
             array,
             usual_axes=note[1] if note and len(note[1]) == array.ndim else "",
-            spacing=tuple(zooms[axis] * (unit or 1.0) if known and axis < 3 else None for axis in kept),
-            header=(type(image), image.header, image.shape),
+            spacing=spacing,
+            header=(type(image), image.header),
             laterality=(note and note[2]) or "",
-            affine=affine[:, [*sorted(range(3), key=lambda axis: axis not in kept), 3]] if known else None,
+            affine=affine[:, [*sorted(range(3), key=lambda axis: axis not in kept), 3]] if any(spacing) else None,
             rescale=(float(image.dataobj.slope), float(image.dataobj.inter)),
         )
     ]
 
 
+def _placed(volume: Volume, array: Any, kind: Any) -> Any:
+    """NIfTI needs a figure for each axis. An unknown one is 1, and then the header names no unit."""
+    image = kind(array, affine_of(volume), dtype=array.dtype)
+    image.header.set_xyzt_units("mm" if is_spacing_whole(volume) else "unknown")
+    unknown = "".join(letter for letter in volume.axes if letter != "r" and not volume.spacing_of(letter))
+    eye, lack = volume.laterality and f" eye {volume.laterality}", unknown and f"; no spacing along {unknown}"
+    image.header["descrip"] = f"axes {volume.axes}{eye}{lack}"
+    return image
+
+
 def write(path: Path, volume: Volume) -> None:
-    if volume.header:
-        kind, header, shape = volume.header
-        array = volume.array.reshape(shape) if volume.array.size == np.prod(shape) else volume.array
-        image = kind(array, None, header)
-        image.header.set_slope_inter(*volume.rescale)
+    if not volume.header and volume.affine is None:
+        volume = volume.transposed("wdsr")
+    array = volume.array.astype(np.float32) if volume.array.dtype == np.float16 else volume.array
+    kind, header = volume.header or (nibabel.Nifti1Image if max(array.shape) < 2**15 else nibabel.Nifti2Image, None)
+    if header is not None and same_spacing(volume.spacing, _spacing(header)):
+        shape = header.get_data_shape()
+        image = kind(array.reshape(shape) if array.size == np.prod(shape) else array, None, header, dtype=array.dtype)
     else:
-        if volume.affine is None:
-            volume = volume.in_order("wdsr")
-        steps = [step or 1.0 for step in (*volume.spacing, None, None, None)[:3]]
-        affine = np.diag([*steps, 1.0]) if volume.affine is None else volume.affine
-        array = volume.array.astype(np.float32) if volume.array.dtype == np.float16 else volume.array
-        kind = nibabel.Nifti1Image if max(array.shape) < 2**15 else nibabel.Nifti2Image
-        image = kind(array, affine, dtype=array.dtype)
-        image.header.set_xyzt_units("mm" if any(volume.spacing) else "unknown")
-        image.header["descrip"] = f"axes {volume.axes}" + (volume.laterality and f" eye {volume.laterality}")
+        image = _placed(volume, array, kind)
+    if volume.header:
+        image.header.set_slope_inter(*volume.rescale)
     with _opened(path, "wb") as stream:
         image.to_stream(stream)

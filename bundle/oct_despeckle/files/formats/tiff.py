@@ -1,23 +1,25 @@
 """TIFF, through tifffile: plain, BigTIFF, ImageJ and OME, compressed or not."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
 
+from oct_despeckle.arrays import Array
 from oct_despeckle.errors import InputError
-from oct_despeckle.files.colour import Channels, to_grey
-from oct_despeckle.files.volume import ORDER, Volume, check_size
+from oct_despeckle.files import orientation
+from oct_despeckle.files.colour import to_grey
+from oct_despeckle.files.geometry import MILLIMETRES, is_spacing_whole, same_spacing
+from oct_despeckle.files.registry import extension
+from oct_despeckle.files.volume import ORDER, Spacing, Volume, check_size
 
-MILLIMETRES = {"m": 1000.0, "cm": 10.0, "mm": 1.0, "nm": 1e-6, "inch": 25.4} | dict.fromkeys(
-    ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-3
-)
 LOSSLESS = {"ADOBE_DEFLATE", "DEFLATE", "LZW", "PACKBITS", "ZSTD", "LZMA"}
 #: ImageJ entries that describe the layout, which tifffile writes afresh.
 LAYOUT = {"ImageJ", "images", "channels", "slices", "frames", "hyperstack"}
@@ -25,9 +27,14 @@ LAYOUT = {"ImageJ", "images", "channels", "slices", "frames", "hyperstack"}
 
 @dataclass(frozen=True)
 class Header:
+    """`options` are tifffile's, and hold for pixels of this upright shape, this dtype and this spacing."""
+
     shape: tuple[int, ...]
-    channels: Channels | None
     options: dict[str, Any]
+    dtype: str = ""
+    spacing: Spacing = ()
+    orientation: int = 1
+    white_is_zero: bool = False
 
 
 @contextmanager
@@ -51,13 +58,18 @@ def _strictly(path: Path) -> Iterator[Any]:
         raise InputError("truncated or damaged: some of its pages are missing")
 
 
+def _orientation(file: Any) -> int:
+    return int(file.pages.first.tags.valueof(orientation.TAG, 1))
+
+
 def peek(path: Path) -> tuple[int, ...]:
     with _strictly(path) as file:
         page = file.pages.first
-        return (page.imagelength, page.imagewidth) if len(file.series) == 1 and file.series[0].size == page.size else ()
+        size = (page.imagelength, page.imagewidth)[:: -1 if orientation.is_sideways(_orientation(file)) else 1]
+        return size if len(file.series) == 1 and file.series[0].size == page.size else ()
 
 
-def _spacing(file: Any) -> tuple[float | None, ...]:
+def _spacing(file: Any) -> Spacing:
     """(scan, row, column) in millimetres."""
     if file.is_ome:
         images = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
@@ -73,63 +85,93 @@ def _spacing(file: Any) -> tuple[float | None, ...]:
     return imagej.get("spacing", 0) * unit or None, unit / down if down else None, unit / across if across else None
 
 
+def _own_ome(text: str) -> bytes:
+    """Without the UUID and file name of the input, which Bio-Formats would follow and show instead."""
+    text = re.sub(r"<(\w+:)?UUID\b[^>]*?(/>|>[^<]*</[^>]*>)", "", text)
+    return re.sub(r"""\sUUID\s*=\s*("[^"]*"|'[^']*')""", "", text).encode()
+
+
 def _options(file: Any, axes: str) -> dict[str, Any]:
     page = file.pages.first
     options = {"bigtiff": file.is_bigtiff, "resolution": page.resolution, "resolutionunit": page.resolutionunit}
-    if page.compression.name != "NONE":
+    # These are plain numbers, without names, in a file that leaves their tags out.
+    if page.compression != tifffile.COMPRESSION.NONE:
         options["compression"] = page.compression if page.compression.name in LOSSLESS else "zlib"
-    if page.photometric.name in ("PALETTE", "MINISWHITE"):
+    if "PhotometricInterpretation" in page.tags and page.photometric.name in ("PALETTE", "MINISWHITE"):
         options |= {"photometric": page.photometric, "colormap": page.colormap}
     if file.is_ome:
-        return options | {"ome": False, "description": file.ome_metadata.encode(), "metadata": None}
+        return options | {"ome": False, "description": _own_ome(file.ome_metadata), "metadata": None}
     if file.is_imagej:
         kept = {key: value for key, value in file.imagej_metadata.items() if key not in LAYOUT}
         return options | {"imagej": True, "metadata": {**kept, "axes": axes}}
     return options | {"ome": False}
 
 
+def _pixels(file: Any) -> tuple[Array, bool]:
+    """All pages, and whether the last axis is colour."""
+    check_size((sum(series.size for series in file.series),))
+    first = file.series[0]
+    # Pages written one at a time come back as a series each.
+    appended = len(file.series) > 1 and all(one.shape == first.keyframe.shape for one in file.series)
+    if len(file.series) > 1 and not appended:
+        raise InputError(f"holds {len(file.series)} images of different shapes; save each as its own file")
+    array = np.stack([series.asarray() for series in file.series]) if appended else first.asarray()
+    if first.axes[-3:] == "SYX" and not file.is_shaped:  # from an array, tifffile stores 3 or 4 scans this way
+        return np.moveaxis(array, -3, -1), True
+    return array, first.axes.endswith("S")
+
+
 def read(path: Path) -> list[Volume]:
     with _strictly(path) as file:
-        check_size((sum(series.size for series in file.series),))
-        first = file.series[0]
-        # Pages written one at a time come back as a series each.
-        appended = len(file.series) > 1 and all(one.shape == first.keyframe.shape for one in file.series)
-        if len(file.series) > 1 and not appended:
-            raise InputError(f"holds {len(file.series)} images of different shapes; save each as its own file")
-        array = np.stack([series.asarray() for series in file.series]) if appended else first.asarray()
-        channels = None
-        if first.axes.endswith("S"):
-            array, channels = to_grey(array)
-        elif first.axes[-3:] == "SYX" and not file.is_shaped:  # from an array, tifffile stores 3 or 4 scans this way
-            array, channels = to_grey(np.moveaxis(array, -3, -1))
-        header = Header(array.shape, channels, _options(file, first.axes))
-        array = array.squeeze()
-        spacing = (None, *_spacing(file))[-array.ndim :]
-    return [Volume(array, usual_axes=ORDER[-array.ndim :], spacing=spacing, header=header)]
+        array, has_channels = _pixels(file)
+        turn, options = _orientation(file), _options(file, file.series[0].axes)
+        scan, *in_plane = _spacing(file)
+    array = orientation.upright(array, turn, has_channels=has_channels)
+    array, colour = to_grey(array) if has_channels else (array, None)
+    # ImageJ says MINISWHITE of an inverting lookup table, and leaves the values as they were.
+    is_negative = options.get("photometric") == tifffile.PHOTOMETRIC.MINISWHITE and "imagej" not in options
+    white_is_zero = is_negative and array.dtype.kind == "u"
+    shape, array = array.shape, (~array if white_is_zero else array).squeeze()
+    spacing = (None, scan, *in_plane[:: -1 if orientation.is_sideways(turn) else 1])[-array.ndim :]
+    header = Header(shape, options, array.dtype.name, spacing, turn, white_is_zero)
+    return [Volume(array, usual_axes=ORDER[-array.ndim :], spacing=spacing, header=header, colour=colour)]
 
 
-def _new_header(volume: Volume) -> Header:
+def _new_header(path: Path, volume: Volume) -> Header:
     """ImageJ's flavour holds the spacing, where it has the dtype; OME's has all the others."""
     scan, down, across = (volume.spacing_of(letter) for letter in "sdw")
-    axes = volume.axes.translate(str.maketrans(ORDER, "TZYX"))
+    axes = volume.axes.translate(str.maketrans(ORDER, "TZYX")) + ("S" if volume.colour else "")
+    is_ome = extension(path).startswith(".ome")
+    # ImageJ would take a missing distance between scans for 1 mm.
+    suits_imagej = is_spacing_whole(volume) and volume.array.dtype.name in ("uint8", "uint16", "float32")
     options: dict[str, Any] = {}
-    if down and across and volume.array.dtype.name in ("uint8", "uint16", "float32"):
+    if down and across and suits_imagej and not (is_ome or volume.colour):
         metadata = {"axes": axes, "unit": "mm"} | ({"spacing": scan} if scan else {})
         options = {"imagej": True, "resolution": (1 / across, 1 / down), "metadata": metadata}
-    elif any(volume.spacing):
+    elif is_ome or any(volume.spacing):
         sizes = {f"PhysicalSize{axis}": 1000 * mm for axis, mm in zip("ZYX", (scan, down, across), strict=True) if mm}
         options = {"ome": True, "metadata": {"axes": axes, **sizes}}
-    return Header(volume.array.shape, None, options)
+    return Header(volume.array.shape, options)
+
+
+def _still_fits(header: Header, volume: Volume) -> bool:
+    sides = tuple(side for side in header.shape if side > 1)
+    same_pixels = (sides, header.dtype) == (volume.array.shape, volume.array.dtype.name)
+    return same_pixels and same_spacing(header.spacing, volume.spacing)
 
 
 def write(path: Path, volume: Volume) -> None:
     header = volume.header
-    if not header or volume.array.size != np.prod(header.shape):
-        volume = volume.in_order(ORDER)
-        header = _new_header(volume)
-    array = volume.array.reshape(header.shape)
-    if header.channels:
-        array = header.channels.expand(array)
-    photometric = "rgb" if header.channels and header.channels.copies == 3 else "minisblack"
-    planar = {"planarconfig": "contig"} if header.channels else {}
-    tifffile.imwrite(path, array, **{"photometric": photometric, **planar, **header.options})
+    if not header or not _still_fits(header, volume):
+        upright = volume.transposed(ORDER)
+        volume = upright if upright.axes == volume.axes else replace(upright, colour=None)
+        header = _new_header(path, volume)
+    array, colour = volume.array.reshape(header.shape), volume.colour
+    array = ~array if header.white_is_zero else array
+    options: dict[str, Any] = {"photometric": "rgb" if colour and colour.copies == 3 else "minisblack"}
+    if colour:
+        array, options["planarconfig"] = colour.expand(array), "contig"
+    if header.orientation in orientation.TURNS:
+        array = orientation.as_stored(array, header.orientation, has_channels=bool(colour))
+        options["extratags"] = [(orientation.TAG, "H", 1, header.orientation, False)]
+    tifffile.imwrite(path, array, **options | header.options)

@@ -8,6 +8,7 @@ from oct_converter.readers import fda, fds
 from oct_converter.readers.binary_structs import fda_binary, fds_binary
 
 from oct_despeckle.errors import InputError
+from oct_despeckle.files.registry import header_text
 from oct_despeckle.files.volume import NotBScans, Volume, check_size
 
 # These readers call `np.fromstring` on bytes, which NumPy 2.3 removed. They alone get a NumPy that still can, and a
@@ -18,7 +19,10 @@ for _module in (fda, fds):
 
 
 def read(path: Path) -> list[Volume]:
-    is_fda = path.suffix.lower() == ".fda"
+    marker = header_text(path)[:7]  # the two kinds are often named for each other
+    if not marker.startswith("FOCT"):
+        raise InputError("not a Topcon .fda or .fds file")
+    is_fda = marker != "FOCTFDS"
     try:
         reader, layout = (fda.FDA(path), fda_binary) if is_fda else (fds.FDS(path), fds_binary)
     except IndexError as error:
