@@ -1,26 +1,43 @@
-"""To the network's [-1, 1] and back to the input's own grey scale. One scale serves a whole volume."""
+"""To the network's [-1, 1] and back to the input's own grey scale and size. One scale serves a whole volume."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.errors import InputError
-from oct_despeckle.intensity.noise import local_noise, volume_noise
+from oct_despeckle.intensity.enlargement import find_enlargement, resample
+from oct_despeckle.intensity.fill import blank_out_fill, mend_hot_pixels, mirror_into_holes
+from oct_despeckle.intensity.linear import Logarithm, Segments, fit_logarithm, guess_linear
+from oct_despeckle.intensity.noise import volume_noise
 
 SCALES = ("auto", "log", "linear")
 SAMPLED_SCANS = 5
 SAMPLED_PIXELS = 200_000
 #: Floats this large mark invalid pixels, as in Heidelberg's files.
 INVALID_ABOVE = 1e37
+#: In a blank scan, fewer pixels than this differ from the next. That leaves room for a caption.
+LEAST_VARYING = 0.01
+
+
+def _is_blank(scan: Array) -> bool:
+    rows = as_float(scan[:: max(len(scan) // 32, 1)])
+    return bool(np.count_nonzero(np.abs(np.diff(rows)) > 0) <= LEAST_VARYING * rows.size)
 
 
 def sample_scans(volume: Array, count: int = SAMPLED_SCANS) -> list[Array]:
-    """Scans spread evenly through the volume, which stand for it in statistics."""
-    count = min(count, len(volume))
-    return [volume[int((k + 0.5) * len(volume) / count)] for k in range(count)]
+    """Scans spread evenly through those of the volume that are not blank, which stand for it in statistics."""
+
+    def spread(indices: Sequence[int]) -> list[Array]:
+        taken = min(count, len(indices))
+        return [volume[indices[int((k + 0.5) * len(indices) / taken)]] for k in range(taken)]
+
+    scans = spread(range(len(volume)))
+    if any(map(_is_blank, scans)):
+        return spread([index for index, scan in enumerate(volume) if not _is_blank(scan)]) or scans
+    return scans
 
 
 def invalid_pixels(scan: Array) -> Array | None:
@@ -39,36 +56,20 @@ def as_float(scan: Array) -> Floats:
     return values
 
 
-def _fill_invalid(values: Floats) -> Floats:
-    """Mirror valid pixels into the holes. Copying the nearest one would draw streaks that pass for structure."""
-    invalid = np.isnan(values)
-    if invalid.all():
-        return np.zeros_like(values)
-    nearest = distance_transform_edt(invalid, return_distances=False, return_indices=True)[:, invalid]
-    beyond = np.clip(2 * nearest - np.nonzero(invalid), 0, np.array(values.shape)[:, None] - 1)
-    mirrored = values[tuple(beyond)]
-    values[invalid] = np.where(np.isnan(mirrored), values[tuple(nearest)], mirrored)
+def measurements(scan: Array) -> Floats:
+    """As `as_float`, with NaN for fill values, bars and borders too."""
+    values = as_float(scan)
+    blank_out_fill(values)
     return values
-
-
-def _mend_hot_pixels(unit: Floats) -> None:
-    """A lone pixel far outside the range is the sensor's doing, since the beam spreads any reflector over several."""
-    if unit.min() > -1.5 and unit.max() < 1.5:
-        return
-    rows, columns = np.nonzero(np.abs(unit) >= 1.5)
-    down, across = np.array([[-1, -1, -1, 0, 0, 1, 1, 1], [-1, 0, 1, -1, 1, -1, 0, 1]])[..., None]
-    around = np.pad(unit, 1, mode="reflect")[rows + 1 + down, columns + 1 + across]
-    lone = np.abs(unit[rows, columns]) > np.maximum(np.abs(around).max(axis=0), 1) + 1
-    unit[rows[lone], columns[lone]] = np.median(around[:, lone], axis=0)
 
 
 @dataclass(frozen=True)
 class Scale:
-    """`low` maps to -1 and `high` to 1. With a `floor` above 0, they are logs of the intensity plus that floor."""
+    """`low` maps to -1 and `high` to 1. For linear data they are values of its `logarithm`."""
 
     low: float
     high: float
-    floor: float = 0.0
+    logarithm: Logarithm | None = None
     stated: bool = False  # the user or the format said whether the data is linear
     margin: float | None = None  # how clear a guess was; below 1 it is thin
     enlargement: tuple[float, float] = (1.0, 1.0)  # stored pixels for each of `to_unit`'s, down and across
@@ -76,7 +77,12 @@ class Scale:
 
     @property
     def linear(self) -> bool:
-        return self.floor > 0
+        return self.logarithm is not None
+
+    @property
+    def floor(self) -> float:
+        """What is added to linear data before its log is taken."""
+        return self.logarithm.floor if self.logarithm else 0.0
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -95,70 +101,60 @@ class Scale:
 
     def to_unit(self, scan: Array) -> Floats:
         """The scan as the network sees it. It is smaller than `scan` if that was enlarged."""
-        return self.to_unit_full_size(scan)
+        return self._reduce(self.to_unit_full_size(scan))
 
     def to_unit_full_size(self, scan: Array) -> Floats:
-        """Float32 in about [-1, 1], with invalid and hot pixels filled in."""
-        values = as_float(scan)
-        if scan.dtype.kind == "f" and np.isnan(values).any():
-            values = _fill_invalid(values)
-        if self.floor:
-            values = np.log(np.maximum(values, 0) + self.floor)
-        values -= (self.low + self.high) / 2
-        values *= 2 / (self.high - self.low)
-        unit = values.astype(np.float32, copy=False)
-        _mend_hot_pixels(unit)
-        return unit
+        """Float32 in about [-1, 1], with hot pixels and those that hold no measurement filled in."""
+        return self._normalise(measurements(scan))
 
     def restore(self, unit: Floats, original: Array) -> Array:
-        """`unit` on the grey scale and in the dtype of `original`, whose invalid pixels stay as they were."""
-        precise = unit.astype(np.result_type(original.dtype.newbyteorder("="), np.float32), copy=False)
-        values = precise * ((self.high - self.low) / 2) + (self.low + self.high) / 2
-        if self.floor:
-            # The mean of a log is below the log of the mean, by 2.5 dB for raw speckle.
-            values = np.exp(values)
-            ratio = np.minimum((as_float(original) + self.floor) / values, 20)
-            values = values * np.nanmean(ratio) - self.floor if np.isfinite(ratio).any() else values
-        invalid = invalid_pixels(original)
-        valid = original if invalid is None else original[~invalid]
-        if valid.size:  # this also keeps integers from wrapping round, and blank scans blank
-            np.clip(values, valid.min(), valid.max(), out=values)
+        """`unit` on the grey scale, in the dtype and at the size of `original`, whose fill stays as it was."""
+        measured = measurements(original)
+        values = self._in_input_units(unit, measured)
         restored = (values if original.dtype.kind == "f" else np.rint(values)).astype(original.dtype)
-        if invalid is not None:
-            restored[invalid] = original[invalid]
+        np.copyto(restored, original, where=np.isnan(measured))
         return restored
 
     def restore_error(self, unit_error: Floats, unit: Floats, original: Array) -> Floats:
-        """The standard error of `restore(unit, original)`, in the units and shape of `original`."""
-        error = unit_error * ((self.high - self.low) / 2)
-        if self.linear:
-            error = error * (as_float(self.restore(unit, as_float(original))) + self.floor)
-        return np.where(np.isnan(as_float(original)), np.nan, error).astype(np.float32)
+        """The standard error of `restore(unit, original)`: 0 on fill, and NaN where the original is invalid."""
+        measured = measurements(original)
+        error = np.maximum(resample(unit_error, original.shape), unit_error.min()) * ((self.high - self.low) / 2)
+        if self.logarithm:  # an error in a log is a relative one
+            error = error * np.maximum(self._in_input_units(unit, measured) + self.floor, self.logarithm.least)
+        error[np.isnan(measured)] = 0
+        if (invalid := invalid_pixels(original)) is not None:
+            error[invalid] = np.nan
+        return error.astype(np.float32, copy=False)
 
+    def _normalise(self, values: Floats) -> Floats:
+        mirror_into_holes(values)
+        unit = (self.logarithm(values) if self.logarithm else values) - (self.low + self.high) / 2
+        unit *= 2 / (self.high - self.low)
+        unit = unit.astype(np.float32, copy=False)
+        mend_hot_pixels(unit)
+        return unit
 
-def _spread(sigma: Floats) -> float:
-    """How many times noisier the noisiest blocks are than the quietest."""
-    quiet, noisy = np.percentile(sigma, [10, 97]) if sigma.size else (1.0, 1.0)
-    return float(noisy / quiet) if quiet > 0 else 1.0
+    def _reduce(self, unit: Floats) -> Floats:
+        return resample(unit, self.unit_shape(unit.shape))
 
+    def _for_statistics(self, measured: Floats) -> Floats:
+        """As `to_unit`, but only holes of a pixel or two are filled in: the others stay NaN."""
+        holes = np.isnan(measured)
+        unit = self._reduce(self._normalise(measured.copy()))
+        if holes.any():
+            wide = holes & np.roll(holes, 2, axis=0) & np.roll(holes, 2, axis=1)
+            unit[self._reduce(wide.astype(np.float32)) > 0.5] = np.nan
+        return unit
 
-def _linear_floor(scan: Floats, values: Floats) -> float:
-    """What to add before taking logs if the scan is linear intensity or amplitude, and otherwise 0.
-
-    A linear scan has highlights far above its ordinary tissue, and noise that grows with the signal, which the log
-    evens out. A log scan with its background clipped to black has only the second.
-    """
-    least, median, top = np.percentile(values, [0.1, 50, 99.9])
-    if least < 0 or top <= 8 * median:
-        return 0.0
-    sigma, level = local_noise(scan)
-    if not sigma.size or top < 4.5 * np.median(level[level >= np.percentile(level, 99) / 4]) or top <= 0:
-        return 0.0
-    # Where a device has subtracted the noise floor, the log needs one put back.
-    typical = float(np.median(values[values > 0]))
-    floor = typical * (4 if (values < typical / 1000).mean() > 0.02 else 0.01)
-    evened = _spread(local_noise(np.log(np.maximum(scan, 0) + floor))[0])
-    return floor if _spread(sigma) > 3 and evened < _spread(sigma) ** 0.6 else 0.0
+    def _in_input_units(self, unit: Floats, measured: Floats) -> Floats:
+        if np.isnan(least := np.fmin.reduce(measured, axis=None)):
+            return np.zeros_like(measured)
+        values = resample(unit, measured.shape).astype(measured.dtype, copy=False) * ((self.high - self.low) / 2)
+        values += (self.low + self.high) / 2
+        if self.logarithm:
+            values = self.logarithm.undo(values, measured)
+        # This also keeps integers from wrapping round, and blank scans blank.
+        return np.clip(values, least, np.fmax.reduce(measured, axis=None), out=values)
 
 
 def check_scale(scale: object) -> None:
@@ -166,24 +162,39 @@ def check_scale(scale: object) -> None:
         raise InputError(f"scale must be auto, log or linear, not {scale!r}")
 
 
-def fit_scale(volume: Array, scale: str = "auto", *, percentiles: tuple[float, float] = (0.1, 99.9)) -> Scale:
-    """The scale of (scans, rows, columns). Percentiles keep hot pixels from setting it."""
-    check_scale(scale)
-    scans = [as_float(scan) for scan in sample_scans(volume)]
+def _sample_pixels(scans: list[Floats]) -> Floats:
     values = np.concatenate([scan.ravel()[:: (scan.size * len(scans) // SAMPLED_PIXELS) | 1] for scan in scans])
-    values = values[~np.isnan(values)]
-    if not values.size:
-        return Scale(-1.0, 1.0)
-    liveliest = max(scans, key=lambda scan: float(np.nan_to_num(scan[::8, ::8]).std(dtype=np.float64)))
-    floor = 0.0 if scale == "log" else _linear_floor(liveliest, values)
-    if scale == "linear" and not floor and values.max() > 0:
-        floor = 0.01 * float(np.median(values[values > 0]))
-    if floor:
-        values = np.log(np.maximum(values, 0) + floor)
+    return values[~np.isnan(values)]
+
+
+def _window(values: Floats, percentiles: tuple[float, float]) -> tuple[float, float]:
     low, high = (float(value) for value in np.percentile(values, percentiles))
     if low == high:
         low, high = float(values.min()), float(values.max())
-    if low == high:
-        low, high = low - max(1, abs(low)), low + max(1, abs(low))
-    fitted = Scale(low, high, floor, stated=scale != "auto")
-    return replace(fitted, noise=volume_noise([fitted.to_unit(scan) for scan in scans]))
+    return (low, high) if low < high else (low - max(1, abs(low)), low + max(1, abs(low)))
+
+
+def fit_scale(volume: Array, scale: str = "auto", *, percentiles: tuple[float, float] = (0.1, 99.9)) -> Scale:
+    """The scale of (scans, rows, columns), from its measurements alone.
+
+    Args:
+        volume: any integer or float dtype.
+        scale: "log" or "linear" where the user or the format says so, and "auto" to tell from the speckle.
+        percentiles: those that map to -1 and 1, so that hot pixels do not.
+
+    Raises:
+        InputError: if `scale` is "auto" and the data could as well be either.
+    """
+    check_scale(scale)
+    scans = [measurements(scan) for scan in sample_scans(volume)]
+    values = _sample_pixels(scans)
+    if not values.size:
+        return Scale(-1.0, 1.0, stated=scale != "auto")
+    logarithm, margin = None, None
+    if scale != "log":
+        segments = Segments.of(scans)
+        linear, margin = guess_linear(segments, values) if scale == "auto" else (True, None)
+        logarithm = fit_logarithm(segments, values) if linear else None
+    low, high = _window(logarithm(values) if logarithm else values, percentiles)
+    fitted = Scale(low, high, logarithm, scale != "auto", margin, find_enlargement(scans))
+    return replace(fitted, noise=volume_noise([fitted._for_statistics(scan) for scan in scans]))

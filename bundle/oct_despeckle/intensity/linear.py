@@ -1,0 +1,156 @@
+"""Linear intensity or amplitude: how to tell it from a display's grey levels, and the way to its log and back."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from oct_despeckle.arrays import Floats
+from oct_despeckle.errors import InputError
+
+#: A piece of a row this long holds several speckle grains, and mostly stays within one layer.
+SEGMENT = 16
+MOST_SEGMENTS = 6000
+FEWEST_SEGMENTS = 100
+#: Segments from darkest to brightest: these shares are empty space, and these the brightest layers less any glints.
+DIM, BRIGHT = (0.02, 0.2), (0.96, 0.995)
+#: `linearity` is below 12 for log and fourth-root displays, about 25 for amplitude and about 55 for intensity.
+LINEAR_ABOVE = 14.0
+#: Linear data hardly fits into 256 levels, and its bright tissue varies by more than `LEAST_CONTRAST` of its level.
+LINEAR_ABOVE_IF_UNLIKELY = 20.0
+LEAST_CONTRAST = 0.06
+#: This far from the boundary, a guess has a margin of 1.
+CLEAR_DISTANCE = 2.5
+LEAST_MARGIN = 0.3
+#: A floor that is a little too high only calms empty space. One that is too low makes its dark spikes deeper.
+FLOOR_HEADROOM = 1.2
+#: The gain that keeps the mean is fitted at levels this far apart, in natural logs.
+GAIN_STEP = 1.5
+#: Speckle never reaches this multiple of its geometric mean, so what does is a hot pixel.
+BRIGHTEST_SPECKLE = 30
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Short pieces of rows that vary, from darkest to brightest."""
+
+    level: Floats  # the mean
+    deviations: Floats  # (segments, pixels), from that mean
+    noise: Floats  # the mean absolute deviation
+    black: Floats  # the share of the pixels at the least value of all, where a device clips
+
+    @classmethod
+    def of(cls, scans: list[Floats]) -> Self:
+        rows, columns = scans[0].shape
+        step = rows * (columns // SEGMENT) * len(scans) // MOST_SEGMENTS + 1
+        pieces = [scan[::step, : columns // SEGMENT * SEGMENT].reshape(-1, SEGMENT) for scan in scans]
+        pixels = np.concatenate(pieces, dtype=np.float64)
+        pixels = pixels[(pixels != pixels[:, :1]).any(axis=1) & ~np.isnan(pixels.sum(axis=1))]
+        pixels = pixels[np.argsort(pixels.mean(axis=1))]
+        level = pixels.mean(axis=1)
+        deviations = pixels - level[:, None]
+        return cls(level, deviations, np.abs(deviations).mean(axis=1), (pixels == pixels.min(initial=np.inf)).mean(1))
+
+    def unclipped(self) -> Self:
+        """Clipping quietens dark segments, just as a linear scale would."""
+        kept = self.black <= 2 / SEGMENT
+        return type(self)(self.level[kept], self.deviations[kept], self.noise[kept], self.black[kept])
+
+    def typical(self, shares: tuple[float, float]) -> tuple[float, float]:
+        """The level and the noise between two shares of the way from the darkest segment to the brightest."""
+        part = slice(*(int(share * len(self.level)) for share in shares))
+        return float(np.median(self.level[part])), float(np.median(self.noise[part]))
+
+
+def linearity(segments: Segments) -> float:
+    """How linear the speckle is. Linear speckle grows with the signal and has bright spikes; its log has dark ones.
+
+    This is the growth of the noise from empty space to bright tissue in dB, plus 20 times its skewness there, a weight
+    fitted over simulated devices. Some devices only quieten empty space, so the growth must show within tissue too.
+    """
+    (dim, dim_noise), (bright, bright_noise) = segments.typical(DIM), segments.typical(BRIGHT)
+    brightest = slice(len(segments.level) * 19 // 20, None)
+    speckle = segments.deviations[brightest] / segments.noise[brightest, None]
+    skewness = np.mean(speckle**3) / np.mean(speckle**2) ** 1.5
+    evidence = 10 * np.log10(bright_noise / dim_noise) + 20 * skewness
+    faint = segments.noise[slice(*np.searchsorted(segments.level, dim + np.array([0.1, 0.25]) * (bright - dim)))]
+    return float(min(evidence, 50 * np.log10(bright_noise / np.median(faint))) if len(faint) >= 10 else evidence)
+
+
+def guess_linear(segments: Segments, values: Floats) -> tuple[bool, float | None]:
+    """Whether the data is linear, and the margin. With too little speckle to tell, it is taken as it is."""
+    segments = segments.unclipped()
+    if len(segments.level) < FEWEST_SEGMENTS:
+        return False, None
+    in_8_bits = values.min() >= 0 and values.max() <= 255 and np.array_equal(values, np.rint(values))
+    (dim, _), (bright, bright_noise) = segments.typical(DIM), segments.typical(BRIGHT)
+    unlikely = in_8_bits or bright_noise < LEAST_CONTRAST * (bright - dim)
+    distance = linearity(segments) - (LINEAR_ABOVE_IF_UNLIKELY if unlikely else LINEAR_ABOVE)
+    if abs(distance) < LEAST_MARGIN * CLEAR_DISTANCE:
+        raise InputError("cannot tell whether the values are linear or log-scaled; say which with --scale or scale=")
+    return distance > 0, round(abs(distance) / CLEAR_DISTANCE, 2)
+
+
+@dataclass(frozen=True)
+class Logarithm:
+    """log(max(x + floor, least)), which makes linear speckle equally strong at every level."""
+
+    floor: float
+    least: float
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.log(np.maximum(values + self.floor, self.least))
+
+    def undo(self, logs: Floats, measured: Floats) -> Floats:
+        """Despeckled `logs` as linear values that have the mean of those `measured`, at each level of brightness.
+
+        The mean of a log is below the log of the mean: by 2.5 dB for raw speckle, and less where it is weaker.
+        """
+        values, valid = np.exp(logs), ~np.isnan(measured)
+        position = (logs - logs.min()) / GAIN_STEP
+        knot = position.astype(np.intp)
+        above, knots = position - np.floor(position), knot.max() + 2
+
+        def total(amounts: Floats) -> Floats:
+            """Each pixel's amount, shared between the knots on either side of its level."""
+            amounts = np.where(valid, amounts, 0).ravel()
+            upper = np.bincount(knot.ravel(), amounts * above.ravel(), knots)
+            return np.bincount(knot.ravel(), amounts, knots) - upper + np.roll(upper, 1)
+
+        wanted, found = total(np.clip(measured + self.floor, 0, BRIGHTEST_SPECKLE * values)), total(values)
+        gain = np.divide(wanted, found, out=np.ones(knots), where=found > 0).astype(values.dtype)
+        values *= gain[knot] * (1 - above) + gain[knot + 1] * above
+        # What would rise above the brightest measurement is shared out among the rest.
+        np.minimum(values, np.nanmax(measured) + self.floor, out=values)
+        return values * float(wanted.sum() / (values.sum(where=valid, dtype=np.float64) or 1)) - self.floor
+
+
+def fit_logarithm(segments: Segments, values: Floats) -> Logarithm | None:
+    """The log with the noise floor put back, if a device has subtracted it, or None for constant data."""
+    darkest, brightest = (float(value) for value in np.percentile(values, [0.1, 100]))
+    if darkest == brightest:
+        return None
+    if len(segments.level) < FEWEST_SEGMENTS:
+        least = 1e-4 * (brightest - darkest)
+        return Logarithm(least - min(darkest, 0), least)
+    dim, even = segments.typical(DIM)[0], _even_level(segments, clipped=darkest == 0)
+    # Leave the zero where it is if it is about right, since `even` is only an estimate.
+    floor = 0.0 if even / 1.5 < dim < 3 * even else FLOOR_HEADROOM * even - dim
+    if darkest < 0:
+        floor = max(floor, FLOOR_HEADROOM * (dim - darkest) - dim)
+    least = 0.01 * (dim + floor)
+    return Logarithm(max(floor, -darkest) + least, least)
+
+
+def _even_level(segments: Segments, *, clipped: bool) -> float:
+    """The level at which speckle with the tissue's contrast would be as strong as the noise in empty space."""
+    (dim, dim_noise), (bright, bright_noise) = segments.typical(DIM), segments.typical(BRIGHT)
+    tissue = slice(*np.searchsorted(segments.level, dim + np.array([0.1, 0.6]) * (bright - dim)))
+    slopes = (segments.noise[tissue] - dim_noise) / (segments.level[tissue] - dim)
+    contrast = max(
+        float(np.median(slopes)) if len(slopes) else 0, (bright_noise - dim_noise) / (bright - dim + 1e-300), 0.02
+    )
+    # Where negative values were cut off, the zeros mark empty space better than the darkest segments do.
+    if clipped and (segments.black > 0).mean() > 0.03:
+        dim_noise = float(np.quantile(segments.noise[segments.black > 0], 0.75))
+    return dim_noise / contrast
