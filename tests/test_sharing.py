@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 import sys
 import tomllib
@@ -15,7 +16,7 @@ from packaging.requirements import Requirement
 from oct_despeckle import __version__, denoise, workflows
 from oct_despeckle.diffusion.model import load_model, save_model
 from oct_despeckle.intensity.scale import fit_scale
-from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS, SHIPPED_MODEL
+from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS, PACKAGE, SHIPPED_MODEL
 
 STORED = BUNDLE_ROOT / "tests/models"
 PROJECT = tomllib.loads((BUNDLE_ROOT / "pyproject.toml").read_text())["project"]
@@ -47,23 +48,86 @@ def test_a_model_stored_in_format_1_gives_what_it_gave():
     np.testing.assert_allclose(result[1, ::16, ::16], json.loads((STORED / "format-1.json").read_text()), atol=0.01)
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".ts"])
-@pytest.mark.parametrize("kind", ["shipped", "paper"])
-def test_portable_models_match_at_any_size(eye, paper_model, tmp_path, cli, suffix, kind):
-    path, model = tmp_path / f"model{suffix}", SHIPPED_MODEL if kind == "shipped" else paper_model
+def open_export(path):
+    if path.suffix == ".onnx":
+        session = onnxruntime.InferenceSession(path)
+        return lambda scans, t: torch.from_numpy(*session.run(None, {"scans": scans.numpy(), "t": t.numpy()}))
+    return torch.export.load(path).module() if path.suffix == ".pt2" else torch.jit.load(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix"),
+    [
+        ("shipped", ".onnx"),
+        ("shipped", ".pt2"),
+        ("shipped", ".ts"),
+        ("format-1", ".ts"),
+        ("paper", ".onnx"),
+    ],
+)
+def test_portable_models_match_at_any_size_and_name_no_device(eye, paper_model, tmp_path, cli, suffix, kind):
+    path, model = tmp_path / f"model{suffix}", {"shipped": SHIPPED_MODEL, "paper": paper_model}.get(kind, STORED / kind)
     cli("export", path, "--model", model)
     assert not any(place.encode() in path.read_bytes() for place in (str(BUNDLE_ROOT), sys.prefix))
-    for scans in (eye.noisy[:1, 9:150, :101], eye.noisy[:3, :, :70])[: 2 if kind == "shipped" else 1]:
+    step = open_export(path)
+    for scans in (eye.noisy[:1, 9:150, :101], eye.noisy[:3, :, :70])[: 1 if kind == "paper" else 2]:
         (inferer,), scale = workflows.build(["inference"], ["inferer"]), fit_scale(scans)
-        unit = np.stack([scale.to_unit(scan) for scan in scans])[:, None]
-        t = np.full(len(scans), inferer.noise_step(scans, scale))
-        if suffix == ".onnx":
-            (clean,) = onnxruntime.InferenceSession(path).run(None, {"scans": unit, "t": t})
-        else:
-            clean = torch.jit.load(path)(torch.from_numpy(unit), torch.from_numpy(t)).detach().numpy()
-        floats = scans.astype(np.float32)
+        unit = torch.from_numpy(np.stack([scale.to_unit(scan) for scan in scans])[:, None])
+        t = torch.full((len(scans),), inferer.noise_step(scale))
+        clean, floats = step(unit, t).numpy(), scans.astype(np.float32)
+        assert clean.shape == unit.shape
         restored = [scale.restore(one[0], scan) for one, scan in zip(clean, floats, strict=True)]
         assert np.abs(restored - denoise(floats, model=model, context=False, precision="float32")).max() < 0.05
+    if suffix != ".onnx":
+        assert not re.search("Device|device *[=(]", str(step.inlined_graph) if suffix == ".ts" else step.code)
+    if suffix == ".pt2":
+        assert step.to("meta")(unit.to("meta"), t.to("meta")).is_meta
+
+
+def test_torchscript_is_refused_by_a_torch_without_it(tmp_path, refusal, monkeypatch):
+    monkeypatch.delattr(torch.jit, "trace")
+    assert "has no TorchScript; export to .pt2" in refusal("export", tmp_path / "model.ts")
+    assert not list(tmp_path.iterdir())
+
+
+def exported_texts(folder, cli, training):
+    """The card and metadata of a model whose `model.json` has this record of its training."""
+    model = shutil.copytree(STORED / "format-1", folder / "model")
+    settings = json.loads((model / "model.json").read_text()) | ({"training": training} if training else {})
+    (model / "model.json").write_text(json.dumps(settings))
+    cli("export", folder / "mine.zip", "--model", model)
+    with zipfile.ZipFile(folder / "mine.zip") as archive:
+        return archive.read("mine/docs/README.md").decode(), json.loads(archive.read("mine/configs/metadata.json"))
+
+
+def test_an_adapted_models_card_tells_its_own_history(tmp_path, cli):
+    parent, figures = load_model(SHIPPED_MODEL).sha256, {"initial": {"psnr": 31.25}, "final": {"psnr": 32.123456}}
+    training = {"parent_sha256": parent, "volumes": 3, "scans": 147, "steps": 820, "data": "user"}
+    training |= {"settings": {"learning_rate": 0.00025, "note": "a|b`\n<script>"}, "validation": figures}
+    card, metadata = exported_texts(tmp_path, cli, training)
+    assert f"oct-despeckle's own weights, with the hash `{parent}`" in card
+    assert "147 B-scans in 3 volumes" in card and "147 B-scans in 3 volumes" in metadata["data_source"]
+    assert "| `psnr` | `31.25` | `32.123` |" in card
+    assert "| `learning_rate` | `0.00025` |\n| `note` | `a b <script>` |\n| `steps` | `820` |" in card
+    assert (metadata["training"], metadata["eval_metrics"]) == (training, figures["final"])
+    assert "no patient data" not in card and "BM3D" not in card
+    shipped = (BUNDLE_ROOT / "docs/README.md").read_text()
+    assert re.findall("(?m)^#+ .*", card) == re.findall("(?m)^#+ .*", shipped)
+
+
+@pytest.mark.parametrize("training", [None, {"scans": "many", "validation": [1], "settings": 2}])
+def test_a_model_without_a_sound_record_is_not_said_to_be_free_of_patient_data(tmp_path, cli, training):
+    card, metadata = exported_texts(tmp_path, cli, training)
+    assert "may be patient data" in card and "may be patient data" in metadata["data_source"]
+    assert "No figures were recorded" in card and "no patient data" not in card
+
+
+def test_the_shipped_archive_holds_the_card_and_the_whole_package(tmp_path, cli):
+    cli("export", tmp_path / "ours.zip")
+    with zipfile.ZipFile(tmp_path / "ours.zip") as archive:
+        assert archive.read("ours/docs/README.md").decode() == (BUNDLE_ROOT / "docs/README.md").read_text()
+        files = [path for path in PACKAGE.rglob("[!.]*") if path.is_file() and path.suffix != ".pyc"]
+        assert {f"ours/{path.relative_to(PACKAGE.parent).as_posix()}" for path in files} <= set(archive.namelist())
 
 
 def test_an_archive_holds_the_model_and_nothing_private(paper_model, tmp_path, cli, refusal, monkeypatch):
@@ -124,6 +188,8 @@ def test_the_metadata_agrees_with_the_package():
     assert set(metadata["optional_packages_version"]) == {wanted.name for wanted in RANGES if wanted.marker}
     assert metadata["version"] == __version__
     assert __version__ in metadata["changelog"]
+    for name in ("CITATION.cff", "scripts/deploy/app.yaml"):
+        assert re.search(rf"(?m)^ *version: {re.escape(__version__)}$", (BUNDLE_ROOT / name).read_text())
 
 
 def test_the_metadata_fits_monais_schema(real_data):

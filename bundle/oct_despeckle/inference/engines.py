@@ -1,24 +1,39 @@
 """The quickest way to run a network on this machine."""
 
-import sys
-import threading
-from functools import lru_cache
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor, nn
 
-from oct_despeckle.diffusion.denoiser import Network
 from oct_despeckle.diffusion.network import CompactUNet
-from oct_despeckle.diffusion.tracing import to_onnx
 from oct_despeckle.distributed import has_bfloat16
 from oct_despeckle.errors import InputError
+from oct_despeckle.inference.compiled import CompiledGraph, openvino_core
+from oct_despeckle.inference.graphs import filled_graph, shipped_path
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-OPENVINO_PRECISIONS = {torch.float32: "f32", torch.bfloat16: "bf16"}
-#: Compiling for OpenVINO takes about a second, which this many pixels earn back.
-PIXELS_WORTH_COMPILING = 6_000_000
+#: Compiling for one shape takes a fraction of a second and saves about a sixth, which this many pixels earn back.
+PIXELS_WORTH_A_FIXED_SHAPE = 6_000_000
+#: Exporting a network whose graph is not shipped takes ten seconds or more, which this many pixels earn back.
+PIXELS_WORTH_EXPORTING = 60_000_000
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Runs a compact network's `estimate`, or any other network's `forward`."""
+
+    run: Callable[..., Tensor]
+    name: str
+    dtype: torch.dtype
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return self.run(*inputs)
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
 
 
 def pick_precision(precision: str, device: torch.device) -> torch.dtype:
@@ -32,54 +47,36 @@ def pick_precision(precision: str, device: torch.device) -> torch.dtype:
     return torch.float16 if device.type == "cuda" else torch.float32
 
 
-def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -> Network:
-    """A function that runs `network`, for a job of so many `pixels` that so many `workers` call it for at once."""
+def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -> Engine:
+    """For a job of so many `pixels`, which so many `workers` call the engine for at once.
+
+    The choice does not depend on earlier jobs, so that a job's result does not either.
+    """
     device = next(network.parameters()).device
     dtype = pick_precision(precision, device)
+    native = device.type == "cpu" and (dtype == torch.float32 or (dtype == torch.bfloat16 and has_bfloat16(device)))
+    if native and isinstance(network, CompactUNet) and _worth_compiling(network, pixels) and openvino_core():
+        graph = _compile(network, _checksums(network), dtype, max(1, torch.get_num_threads() // workers))
+        return Engine(partial(graph, fixed_shape=pixels >= PIXELS_WORTH_A_FIXED_SHAPE), "openvino", dtype)
 
     def run(*inputs: Tensor) -> Tensor:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             return network.estimate(*inputs) if isinstance(network, CompactUNet) else network(*inputs)
 
-    run.name, run.precision = "pytorch", str(dtype).removeprefix("torch.")  # type: ignore[attr-defined]
-    return run
+    return Engine(run, "pytorch", dtype)
 
 
-def import_openvino() -> ModuleType:
-    """OpenVINO's runtime without its model converter, whose import reports to an analytics service."""
-    converter = "openvino.tools.ovc"
-    blocked = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]
-    try:
-        import openvino
-    finally:
-        if blocked:
-            del sys.modules[converter]
-    return openvino
+def _worth_compiling(network: CompactUNet, pixels: int) -> bool:
+    """A network that is still learning would be compiled again after every step."""
+    frozen = not any(parameter.requires_grad for parameter in network.parameters())
+    return frozen and (pixels >= PIXELS_WORTH_EXPORTING or shipped_path(network).is_file())
 
 
-@lru_cache(maxsize=2)
-def compile_openvino(network: CompactUNet, dtype: torch.dtype, threads: int, workers: int) -> Network:
-    core, graph = import_openvino().Core(), to_onnx(network, 1 + network.neighbours, ("image", "timesteps"))
-    settings = {"INFERENCE_NUM_THREADS": threads // workers, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-    lock = threading.Lock()
+def _checksums(network: nn.Module) -> tuple[float, ...]:
+    """They change when other weights are loaded into the same network, whose compiled copy is then out of date."""
+    return tuple(float(parameter.sum()) for parameter in network.parameters())
 
-    @lru_cache(maxsize=2)  # a volume's last batch may be smaller
-    def idle_requests(shape: tuple[int, ...]) -> list[Any]:
-        return []
 
-    def compile_request(shape: tuple[int, ...]) -> Any:
-        model = core.read_model(graph)
-        model.reshape({"image": shape, "timesteps": shape[:1]})
-        hint = {"INFERENCE_PRECISION_HINT": OPENVINO_PRECISIONS[dtype]}
-        return core.compile_model(model, "CPU", settings | hint).create_infer_request()
-
-    def run(x: Tensor, timesteps: Tensor) -> Tensor:
-        # Each worker runs a copy of its own, and waits for it: asynchronous requests from several threads have hung.
-        with lock:
-            idle = idle_requests(tuple(x.shape))
-            request = idle.pop() if idle else compile_request(tuple(x.shape))
-        result = request.infer([x.numpy(), timesteps.numpy()], share_inputs=True)[0]
-        idle.append(request)
-        return torch.from_numpy(result)
-
-    return run
+@lru_cache(maxsize=4)
+def _compile(network: CompactUNet, _weights: tuple[float, ...], dtype: torch.dtype, threads: int) -> CompiledGraph:
+    return CompiledGraph(filled_graph(network), dtype, threads)

@@ -8,14 +8,10 @@ from typing import Any
 
 from monai.bundle import ConfigParser
 
-from oct_despeckle.diffusion.model import Model, load_model
-from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS, PACKAGE, SHIPPED_MODEL
+from oct_despeckle.diffusion.model import Model
+from oct_despeckle.locations import BUNDLE_ROOT, CONFIGS, PACKAGE
+from oct_despeckle.sharing.card import bundle_metadata, is_shipped, model_card
 
-RETRAINED = """\
-> These weights were trained by the person who shared them. The training data and the figures below are those of
-> oct-despeckle's own weights. Describe this model's data and results here before you publish it.
-
-"""
 #: The zoo takes a large file as a link.
 LARGE_FILES = """\
 large_files:
@@ -48,24 +44,11 @@ def _training_config(model: Model, settings: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _metadata(model: Model, is_shipped: bool) -> dict[str, Any]:
-    metadata = json.loads((CONFIGS / "metadata.json").read_bytes())
-    if not is_shipped:
-        metadata["data_source"] = "The scans of the person who trained this model"
-    if not getattr(model.network, "neighbours", 0):
-        metadata["network_data_format"]["inputs"]["image"] |= {
-            "num_channels": 1,
-            "channel_def": {"0": "the scan at step t"},
-        }
-    return metadata
-
-
 def as_archive(model: Model, name: str) -> bytes:
     """A zip of the folder `name`. Of the model's folder it takes the weights and settings, and nothing else.
 
     The package lies at the bundle's root, where `python -m monai.bundle` finds it without any set-up.
     """
-    is_shipped = model.sha256 == load_model(SHIPPED_MODEL).sha256
     files = {f"models/{file}": (model.folder / file).read_bytes() for file in ("model.pt", "model.json")}
     files |= {
         f"configs/{path.name}": path.read_bytes() for path in CONFIGS.iterdir() if path.suffix in (".json", ".conf")
@@ -75,11 +58,9 @@ def as_archive(model: Model, name: str) -> bytes:
             files[f"{PACKAGE.name}/{path.relative_to(PACKAGE).as_posix()}"] = path.read_bytes()
     files["large_files.yml"] = LARGE_FILES.format(sha256=hashlib.sha256(files["models/model.pt"]).hexdigest()).encode()
     files["LICENSE"] = (BUNDLE_ROOT / "LICENSE").read_bytes()
-    files["docs/README.md"] = (b"" if is_shipped else RETRAINED.encode()) + (
-        BUNDLE_ROOT / "docs/README.md"
-    ).read_bytes()
-    files["configs/metadata.json"] = _json(_metadata(model, is_shipped))
-    if not is_shipped:
+    files["docs/README.md"] = model_card(model).encode()
+    files["configs/metadata.json"] = _json(bundle_metadata(model))
+    if not is_shipped(model):
         files["configs/train.json"] = _json(_training_config(model, json.loads(files["models/model.json"])))
 
     buffer = io.BytesIO()
