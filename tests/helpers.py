@@ -1,3 +1,4 @@
+import csv
 import subprocess
 import sys
 
@@ -49,6 +50,21 @@ def load(path):
 def visible_files(folder):
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
+
+
+def table(folder):
+    with (folder / "report.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in visible_files(folder)}
+
+
+def make_tree(root, small, count):
+    for number in range(count):
+        save_nifti(root / f"device {number % 2}" / f"eye{number}.nii.gz", np.roll(small, number, axis=2))
+    return root
 
 
 def python(*arguments, ranks=1, **options):

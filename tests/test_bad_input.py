@@ -87,11 +87,21 @@ def test_pickles_are_never_loaded(tmp_path, refusal):
         (["--sample", "ddpm"], "unrecognized"),
         (["--eta", 3], "eta"),
         (["--format", "gif"], "gif"),
+        (["--spacing", 1, 0, 1], "spacing must be"),
+        (["--repeat-count", 4, "--repeats", "each"], "a.nii: --repeat-count 4 does not divide its 6 scans"),
+        (["--repeat-count", 0], "repeat_count must be"),
+        (["--model", "~nouser/x"], "~nouser/x: there is no user called nouser"),
     ],
 )
 def test_bad_flags_are_refused_before_any_work(small, tmp_path, refusal, flags, cause):
     assert cause in refusal("denoise", save_nifti(tmp_path / "a.nii", small), tmp_path / "out", *flags)
     assert visible_files(tmp_path) == ["a.nii"]
+
+
+def test_other_commands_refuse_bad_flags_and_homes_too(tmp_path, refusal):
+    assert "--seed: must be a whole number" in refusal("train", tmp_path, tmp_path / "model", "--seed", -1)
+    assert "no user called nouser" in refusal("inspect", "~nouser/x")
+    assert "no user called nouser" in refusal("evaluate", tmp_path, "~nouser/x")
 
 
 def test_help_and_flag_errors_load_nothing_heavy():

@@ -1,40 +1,19 @@
-import csv
-import errno
 import hashlib
 import json
 import logging
-import signal
-import subprocess
-import sys
-import time
+import os
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.ndimage import gaussian_filter
+from pydicom.uid import generate_uid
 
-from helpers import load, python, save_folder, save_nifti, visible_files
+from helpers import load, make_tree, python, save_dicom, save_folder, save_nifti, table
 from oct_despeckle import __version__, denoise
 from oct_despeckle.cli import main
 from oct_despeckle.cohort.discovery import discover
-from oct_despeckle.cohort.quality import measure
-from oct_despeckle.files.formats import nifti
 from oct_despeckle.simulation.volumes import simulate
-
-
-def table(folder):
-    with (folder / "report.csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def contents(folder):
-    return {name: (folder / name).read_bytes() for name in visible_files(folder)}
-
-
-def make_tree(root, small, count):
-    for number in range(count):
-        save_nifti(root / f"device {number % 2}" / f"eye{number}.nii.gz", np.roll(small, number, axis=2))
-    return root
 
 
 def test_a_tree_is_mirrored_and_the_page_names_nobody(small, tmp_path, refusal, caplog, rng):
@@ -53,8 +32,10 @@ def test_a_tree_is_mirrored_and_the_page_names_nobody(small, tmp_path, refusal, 
     assert all((root / row["input"]).exists() for row in rows)
     assert not any(row[name].startswith("=") for row in rows for name in row)
     page = (tmp_path / "out/report.html").read_text()
-    assert page.count("data:image/jpeg") == 6
-    assert "Zebedee" not in page + caplog.text
+    assert page.count('id="pictures-') == 2
+    assert "Zebedee" not in page + (tmp_path / "out/methods.txt").read_text()
+    (named,) = [line for line in caplog.messages if "Zebedee" in line]
+    assert "Zebedee broken.tif: truncated or damaged" in named
     assert str(tmp_path) not in page
 
 
@@ -92,13 +73,6 @@ def test_real_scans_of_different_eyes_are_not_a_volume(real_data, tmp_path):
     assert len(discover(save_folder(tmp_path, scans))) == 9
 
 
-def test_names_that_would_clash_stay_apart(small, tmp_path, cli):
-    save_folder(tmp_path / "in", small[:1], "a.png")
-    save_folder(tmp_path / "in", small[1:2], "a.jpg")
-    cli("denoise", tmp_path / "in", tmp_path / "out", "--t", 0)
-    assert len([name for name in visible_files(tmp_path / "out") if name.endswith(".png")]) == 2
-
-
 def test_the_record_says_how_an_output_was_made(small, tmp_path, cli):
     source = save_nifti(tmp_path / "a.nii", small)
     cli("denoise", source, tmp_path / "b.nii", "--steps", 2)
@@ -108,94 +82,11 @@ def test_the_record_says_how_an_output_was_made(small, tmp_path, cli):
     assert np.array_equal(denoise(small, t=record["series"][0]["t"], steps=2), load(tmp_path / "b.nii"))
 
 
-def test_only_unchanged_work_counts_as_finished(small, tmp_path, cli):
-    source, output = save_nifti(tmp_path / "a.nii", small), tmp_path / "b.nii"
-
-    def rewritten(*flags):
-        before = output.stat().st_ino, output.stat().st_mtime_ns
-        cli("denoise", source, output, *flags)
-        return (output.stat().st_ino, output.stat().st_mtime_ns) != before
-
-    cli("denoise", source, output)
-    assert not rewritten()
-    assert rewritten("--t", 20)
-    save_nifti(source, small[::-1])
-    assert rewritten("--t", 20)
-    output.write_bytes(output.read_bytes()[:-1])
-    assert rewritten("--t", 20)
-    assert np.array_equal(load(output), denoise(small[::-1], t=20))
-
-
-def test_inputs_and_other_peoples_files_are_never_overwritten(small, tmp_path, cli, refusal):
-    folder, other = save_folder(tmp_path / "in", small), save_folder(tmp_path / "other", small[::-1])
-    (tmp_path / "link").symlink_to(folder)
-    (tmp_path / "hard").mkdir()
-    (tmp_path / "hard/3.png").hardlink_to(folder / "3.png")
-    before = contents(tmp_path)
-    for output in (folder, tmp_path / "link", tmp_path / "hard"):
-        assert "never overwritten" in refusal("denoise", folder, output, "--overwrite")
-    assert "never overwritten" in refusal("denoise", folder / "1.png", folder, "--overwrite")
-    assert "never overwritten" in refusal("preview", folder, folder / "1.png", "--overwrite")
-    assert "already exists" in refusal("denoise", folder, other)
-    refusal("denoise", folder, folder / "1.png", "--overwrite")
-    assert contents(tmp_path) == before
-    cli("denoise", folder, other, "--overwrite")
-    assert np.array_equal(load(other), denoise(small))
-
-
 def test_outputs_inside_the_input_are_not_read_back(small, tmp_path, cli):
     make_tree(tmp_path, small, 2)
     for output in ("clean", "clean", "again"):
         cli("denoise", tmp_path, tmp_path / output)
         assert len(table(tmp_path / output)) == 2
-
-
-def test_a_shorter_volume_leaves_no_stale_scans(small, tmp_path, cli):
-    folder = save_folder(tmp_path / "in", small)
-    cli("denoise", folder, tmp_path / "out")
-    (folder / "6.png").unlink()
-    cli("denoise", folder, tmp_path / "out")
-    assert np.array_equal(load(tmp_path / "out"), denoise(small[:5]))
-
-
-def test_a_full_disk_leaves_nothing_half_written_and_the_run_resumes(small, tmp_path, cli, refusal, monkeypatch):
-    root = make_tree(tmp_path / "in", small, 3)
-    write = nifti.write
-
-    def fill_up(path, volume):
-        write(path, volume)
-        if path.name == "eye2.nii.gz":
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(nifti, "write", fill_up)
-        assert "2 done, 1 failed" in refusal("denoise", root, tmp_path / "out")
-    assert "No space left" in table(tmp_path / "out")[0]["cause"]
-    assert not list((tmp_path / "out").rglob("*eye2*"))
-    cli("denoise", root, tmp_path / "out")
-    cli("denoise", root, tmp_path / "fresh")
-    assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
-
-
-def test_thirty_volumes_with_three_broken_survive_a_kill(small, tmp_path, refusal):
-    root = make_tree(tmp_path / "in", small, 30)
-    for number in (2, 11, 20):
-        path = root / f"device {number % 2}/eye{number}.nii.gz"
-        path.write_bytes(path.read_bytes()[:900])
-    command = [sys.executable, "-m", "oct_despeckle", "denoise", root, tmp_path / "out"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and len(list(tmp_path.glob("out/*/*.nii.gz"))) < 5:
-            time.sleep(0.005)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
-    first = tmp_path / "out/device 0/eye0.nii.gz"
-    written = first.stat().st_mtime_ns
-    assert len(list(tmp_path.glob("out/*/*.nii.gz"))) < 27
-    for output in ("out", "fresh"):
-        assert "27 done, 3 failed" in refusal("denoise", root, tmp_path / output)
-    assert first.stat().st_mtime_ns == written
-    assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
-    assert not list(tmp_path.rglob("*.partial/*"))
 
 
 def test_two_ranks_share_the_volumes(small, tmp_path):
@@ -207,14 +98,6 @@ def test_two_ranks_share_the_volumes(small, tmp_path):
     assert (
         np.abs(load(tmp_path / "out/device 1/eye3.nii.gz") - denoise(np.roll(small, 3, axis=2)).astype(int)).max() <= 1
     )
-
-
-def test_the_report_tells_blur_from_despeckling(eye):
-    blurred = gaussian_filter(eye.noisy.astype(float), (0, 5, 5)) + 5
-    good, bad = measure(eye.noisy, eye.truth), measure(eye.noisy, blurred)
-    assert abs(good["residual_structure"]) < 0.1 < 0.3 < bad["residual_structure"]
-    five_grey_levels = 500 / np.ptp(np.percentile(eye.noisy, [0.1, 99.9]))
-    assert (good["mean_shift"], bad["mean_shift"]) == pytest.approx((0, five_grey_levels), abs=0.2)
 
 
 def test_inspect_lists_volumes_and_what_cannot_be_read(small, tmp_path, capsys):
@@ -240,3 +123,60 @@ def test_axes_given_for_a_tree_leave_pictures_alone(small, tmp_path, cli):
     cli("denoise", tmp_path / "in", tmp_path / "out", "--axes", "wds")
     for name in ("a.nii", "b"):
         assert np.array_equal(load(tmp_path / "out" / name), denoise(small))
+
+
+def test_files_that_are_no_scans_have_a_row_and_a_link_hides_no_folder(small, tmp_path, cli):
+    root = tmp_path / "in"
+    save_folder(root / "visit1", small)
+    save_nifti(tmp_path / "elsewhere/a.nii", small)
+    for name, target in (("latest", "visit1"), ("linked", "../elsewhere"), ("up", "..")):
+        (root / name).symlink_to(target)
+    (root / "clip.avi").write_bytes(b"RIFF")
+    os.mkfifo(root / "pipe.nii")
+    cli("denoise", root, tmp_path / "out", "--t", 0)
+    assert {row["input"]: (row["status"], row["files"]) for row in table(tmp_path / "out")} == {
+        "./visit1/1.png": ("done", "6"),
+        "./linked/a.nii": ("done", "1"),
+        **{f"./{name}": ("skipped", "1") for name in ("latest", "up", "clip.avi", "pipe.nii")},
+    }
+
+
+@pytest.mark.parametrize("number", [0, 30, 70])
+def test_a_colour_picture_among_the_scans_is_skipped_alone(small, tmp_path, cli, rng, number):
+    folder = save_folder(tmp_path / "in", small, "{}1.png")
+    Image.fromarray(rng.integers(0, 255, (80, 48, 3), np.uint8)).save(folder / f"{number}.png")
+    cli("denoise", folder, tmp_path / "out", "--t", 0)
+    assert [(row["status"], row["files"]) for row in table(tmp_path / "out")] == [("done", "6"), ("skipped", "1")]
+    assert np.array_equal(load(tmp_path / "out"), small)
+
+
+def test_a_scan_of_another_size_is_never_left_out_silently(small, tmp_path, cli, refusal, caplog):
+    folder = save_folder(tmp_path / "in", [*small, small[0, :, :40]])
+    assert "7.png: its size differs" in refusal("denoise", folder, tmp_path / "out.npy")
+    cli("denoise", folder, tmp_path / "out", "--t", 0)
+    assert {row["input"]: "size differs" in row["notes"] for row in table(tmp_path / "out")} == {
+        "./1.png": False,
+        "./7.png": True,
+    }
+    (folder / "7.png").rename(folder / "extra.png")
+    cli("denoise", folder, tmp_path / "out.npy", "--t", 0)
+    assert "extra.png: left out" in caplog.text
+
+
+def test_scans_that_differ_in_width_say_why_they_are_no_volume(small, tmp_path, cli, refusal, caplog):
+    folder = save_folder(tmp_path / "in", [scan[:, : 48 - number % 3] for number, scan in enumerate(small)])
+    cli("denoise", folder, tmp_path / "out", "--t", 0)
+    assert caplog.text.count("differ in size") == 6
+    assert "differ in size" in refusal("denoise", folder, tmp_path / "out.npy")
+
+
+def test_a_dicom_series_in_two_folders_is_one_volume_and_its_copy_another(small, tmp_path, cli):
+    series = generate_uid()
+    for number, scan in enumerate(small):
+        (folder := tmp_path / f"in/disc{number % 2}").mkdir(parents=True, exist_ok=True)
+        save_dicom(folder / f"IM{number // 2}", scan, series, number + 1)
+    cli("denoise", tmp_path / "in", tmp_path / "out", "--t", 0)
+    assert np.array_equal(load(tmp_path / "out"), small)
+    shutil.copytree(tmp_path / "out", tmp_path / "copies/a")
+    shutil.copytree(tmp_path / "out", tmp_path / "copies/b")
+    assert [len(source.paths) for source in discover(tmp_path / "copies")] == [6, 6]

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import json
 import logging
 import sys
 from importlib import import_module
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from oct_despeckle import __version__
-from oct_despeckle.errors import EXPECTED, InputError, print_error
+from oct_despeckle.errors import EXPECTED, InputError, print_error, user_path
+from oct_despeckle.locations import CONFIGS
 
 AXES = "one letter for each of the file's axes: s scans, d depth, w width, r repeats (default: found for you)"
 
@@ -27,13 +29,45 @@ def step(text: str) -> int | str:
     return int(text)
 
 
+def seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**32):
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 to {2**32 - 1}, not {text!r}")
+    return int(text)
+
+
+def _expanded(value: object) -> object:
+    if isinstance(value, list):
+        return [_expanded(part) for part in value]
+    return user_path(value) if isinstance(value, Path) else value
+
+
+def _show_defaults(command: argparse.ArgumentParser, config: str) -> None:
+    """Help texts take each default from the config, as {key}."""
+    defaults = json.loads((CONFIGS / f"{config}.json").read_bytes())
+    for action in command._actions:
+        action.help = action.help and action.help.format_map(defaults)
+
+
 def _add_files(command: argparse.ArgumentParser) -> None:
     command.add_argument("dataset_dir", metavar="INPUT", type=Path, help="a file, a folder of B-scans, or a tree")
     command.add_argument("output_dir", metavar="OUTPUT", type=Path, help="a file, or a folder that will mirror INPUT")
-    command.add_argument("--format", help="convert a folder's outputs, such as nii.gz, tif, png or dcm")
+    command.add_argument("--format", help="convert a folder's outputs, such as nii.gz, tif, png, dcm or vol")
     command.add_argument("--axes", help=AXES)
+    command.add_argument(
+        "--scale",
+        choices=("auto", "log", "linear"),
+        help="the grey scale of files that state none (default: found for you)",
+    )
     command.add_argument("--repeats", choices=("each", "combine"), help="what to do with repeated acquisitions")
-    command.add_argument("--overwrite", action="store_true", help="replace files that are not earlier outputs")
+    command.add_argument("--repeat-count", type=int, metavar="N", help="so many consecutive frames show one place")
+    command.add_argument(
+        "--spacing",
+        type=float,
+        nargs=3,
+        metavar=("S", "D", "W"),
+        help="scan, depth and width steps in mm, if not stated",
+    )
+    command.add_argument("--overwrite", action="store_true", help="replace edited outputs, and files of other origin")
 
 
 def _add_model(command: argparse.ArgumentParser) -> None:
@@ -56,22 +90,32 @@ def build_parser() -> Parser:
     command = add("denoise", "despeckle a scan, a volume or a whole tree of them")
     _add_files(command)
     _add_model(command)
+    command.add_argument("--uncertainty", action="store_true", help="write each pixel's standard error too")
+    command.add_argument("--display", action="store_true", help="write 8-bit grey levels, as the device shows them")
+    command.add_argument("--names", action="store_true", help="show paths on the report's page")
     command.add_argument(
-        "--t", type=step, metavar="auto|0..100", help="0 changes nothing, more is smoother (default: auto)"
+        "--t",
+        type=step,
+        metavar="auto|0..100",
+        help="reverse steps: 0 changes nothing, fewer than auto leave grain (default: {t})",
     )
-    command.add_argument("--sampler", choices=("ddim", "ddpm"), help="default: ddim")
-    command.add_argument("--steps", type=int, help="network passes, for ddim (default: 1)")
-    command.add_argument("--eta", type=float, help="randomness from 0 to 1, for ddim (default: 0)")
+    command.add_argument("--sampler", choices=("ddim", "ddpm"), help="default: {sampler}")
+    command.add_argument("--steps", type=int, help="network passes, for ddim (default: {steps})")
+    command.add_argument("--eta", type=float, help="randomness from 0 to 1, for ddim (default: {eta})")
     command.add_argument("--no-context", dest="context", action="store_false", help="do not use neighbouring scans")
-    command.add_argument("--seed", type=int, help="for the samplers that draw noise (default: 0)")
+    command.add_argument("--seed", type=int, help="for the samplers that draw noise (default: {seed})")
     command.add_argument("--batch-size", type=int, help="scans in a network pass (default: to suit the device)")
-    command.add_argument("--precision", choices=("auto", "float32", "bfloat16", "float16"), help="default: auto")
+    command.add_argument("--precision", choices=("auto", "float32", "bfloat16", "float16"), help="default: {precision}")
+    _show_defaults(command, "inference")
 
     command = add("fuse", "average each scan with its registered neighbours, without a network")
     _add_files(command)
-    command.add_argument("--radius", type=int, help="scans on each side (default: 3)")
-    command.add_argument("--weights", choices=("patch", "joint", "mean"), help="joint is the paper's (default: patch)")
-    command.add_argument("--registration", choices=("demons", "greedy"), help="default: demons")
+    command.add_argument("--radius", type=int, help="scans on each side (default: {radius})")
+    command.add_argument(
+        "--weights", choices=("patch", "joint", "mean"), help="joint is the paper's (default: {weights})"
+    )
+    command.add_argument("--registration", choices=("demons", "greedy"), help="default: {registration}")
+    _show_defaults(command, "fuse")
 
     command = add("train", "adapt the model to your device, from raw volumes alone")
     command.add_argument("dataset_dir", metavar="DATA", type=Path, help="a volume or a tree of them")
@@ -83,7 +127,7 @@ def build_parser() -> Parser:
         "--resume", type=Path, metavar="CHECKPOINT", help="continue one from other settings or release"
     )
     command.add_argument("--axes", help=AXES)
-    command.add_argument("--seed", type=int, help="default: 0")
+    command.add_argument("--seed", type=seed, help="default: 0")
     command.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
     command = add("inspect", "list the volumes in a tree: shape, spacing, axes, noise and unreadable files")
@@ -128,7 +172,10 @@ def build_parser() -> Parser:
     command.add_argument("--format", help="default: nii.gz; png gives folders of B-scans")
     command.add_argument("--overwrite", action="store_true", help="replace files of the same names")
 
-    command = add("export", "write a model as a bundle archive (.zip), ONNX (.onnx) or TorchScript (.ts)")
+    command = add(
+        "export",
+        "write a model as a bundle archive (.zip), ONNX (.onnx), a torch.export program (.pt2) or TorchScript (.ts)",
+    )
     command.add_argument("path", metavar="OUTPUT", type=Path, help="its extension picks the kind")
     command.add_argument("--model", dest="model_dir", metavar="MODEL", type=Path, help="default: the shipped model")
     command.add_argument("--overwrite", action="store_true", help="replace a file of that name")
@@ -145,7 +192,8 @@ def program() -> int:
     try:
         return main()
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # which training and export import: it would list frozen objects as leaks
+            gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -153,8 +201,9 @@ def main(arguments: list[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("oct_despeckle").setLevel(logging.INFO)
     try:
+        options = {name: _expanded(value) for name, value in options.items()}
         source = options.get("dataset_dir") or options.get("source")
-        if source and not source.expanduser().exists():  # worth knowing before seconds of imports
+        if isinstance(source, Path) and not source.exists():  # worth knowing before seconds of imports
             raise InputError(f"{source}: no such file or folder")
         import_module(f"oct_despeckle.commands.{options.pop('command')}").run(**options)
     except EXPECTED as error:

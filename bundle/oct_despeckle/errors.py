@@ -2,6 +2,7 @@
 
 import sys
 from numbers import Integral, Real
+from pathlib import Path
 from types import TracebackType
 
 
@@ -19,19 +20,40 @@ def one_line(error: BaseException) -> str:
     return text.splitlines()[0]
 
 
+def printable(text: object) -> str:
+    """A file's name must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in str(text))
+
+
 def root_cause(error: BaseException) -> BaseException:
-    """MONAI wraps what a component or transform raises; this finds our error, or the system's, inside."""
+    """MONAI wraps what a component or transform raises; this finds our error, or the system's, inside.
+
+    Failing that, it is what the transform itself raised.
+    """
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, EXPECTED):
             return cause
+        if cause is error and str(error).startswith("applying transform") and error.__cause__:
+            error = error.__cause__
         cause = cause.__cause__
     return error
 
 
 def print_error(error: BaseException) -> None:
     name = getattr(error, "filename", None)
-    print(f"oct-despeckle: error: {f'{name}: ' if name else ''}{one_line(error)}", file=sys.stderr)
+    print(printable(f"oct-despeckle: error: {f'{name}: ' if name else ''}{one_line(error)}"), file=sys.stderr)
+
+
+def user_path(text: object) -> Path:
+    """A path as a user gave it, with ~ expanded unless a file really has that name."""
+    path = Path(str(text))
+    try:
+        return path.expanduser()
+    except RuntimeError as error:
+        if Path(path.parts[0]).exists():
+            return path.absolute()
+        raise InputError(f"{path}: there is no user called {path.parts[0][1:]}") from error
 
 
 def report_plainly() -> None:

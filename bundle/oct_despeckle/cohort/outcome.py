@@ -1,4 +1,4 @@
-"""How one job ended."""
+"""How one case ended."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,16 +8,21 @@ from oct_despeckle.errors import InputError, one_line, root_cause
 from oct_despeckle.files.volume import NotBScans
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Outcome:
-    """`status` is "done", "skipped" or "failed". `series` is from the provenance record."""
+    """`status` is "done", "skipped" or "failed".
+
+    Attributes:
+        cause: why it was not done, with the file's name.
+        series: what the provenance record says about each.
+        derivation: names its pictures for the report.
+    """
 
     number: int
     status: str
     cause: str = ""
     series: list[dict[str, Any]] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    pictures: list[list[str]] = field(default_factory=list)
+    derivation: str = ""
     resumed: bool = False
 
     @classmethod

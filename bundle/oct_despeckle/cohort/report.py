@@ -1,74 +1,126 @@
-"""The cohort's report: a CSV that maps case numbers to paths, and a page that holds no path or name at all."""
+"""The report's files in a tree's output folder, and the pictures that are kept for it in `.report`."""
 
-import csv
-import io
-from collections import Counter
-from importlib.resources import files
-from pathlib import Path
+import json
+import logging
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from jinja2 import Template
-
+from oct_despeckle.cohort import page, views
+from oct_despeckle.cohort.methods import methods_text
 from oct_despeckle.cohort.naming import Job
 from oct_despeckle.cohort.outcome import Outcome
-from oct_despeckle.files.atomic import write_text
+from oct_despeckle.cohort.outputs import OutputStore
+from oct_despeckle.cohort.records import hash_files
+from oct_despeckle.cohort.review import Processed
+from oct_despeckle.cohort.table import Row, as_csv, as_text, ranked_rows  # noqa: F401
+from oct_despeckle.cohort.verdict import Facts, judged, outlier_reasons, shows_in_one_scan
+from oct_despeckle.errors import InputError
+from oct_despeckle.files.atomic import staged, write_text
+from oct_despeckle.files.registry import header_text
 
-FIGURES = ("t", "noise_removed", "residual_structure", "mean_shift")
-COLUMNS = ("case", "series", "status", *FIGURES, "shape", "axes", "laterality", "input", "output", "cause")
-#: More cases than this show figures without pictures, so that the page stays small enough to open and send.
+log = logging.getLogger(__name__)
+
+FOLDER = ".report"
+#: In that folder: the hashes of the report's files as we wrote them.
+WRITTEN = "written.json"
+NAMES = ("report.csv", "report.html", "methods.txt")
+#: How the files of 0.2.0, which kept no hashes of them, are known.
+MARKS_OF_0_2 = {
+    "report.csv": "status,t,noise_removed,residual_structure,mean_shift,shape,axes,laterality,input,output,cause\n",
+    "report.html": "<h1>oct-despeckle report</h1>\n<p>",
+}
+#: Pictures are drawn for about this many cases, spread over the cohort, and for as many more that need checking.
 MOST_PICTURED = 300
+#: Bytes of pictures on the page, so that it opens at once and can be sent.
+PICTURE_BUDGET = 40_000_000
 
 
-def concern(series: dict[str, Any]) -> float:
-    """Structure in the residual matters as far as there is a residual. A shift of the mean adds to it."""
-    return max(series["residual_structure"], 0) * min(series["noise_removed"], 5) + abs(series["mean_shift"])
+class Report:
+    """Like any output, its files are replaced only if they are as we wrote them, or with `overwrite`."""
 
+    def __init__(self, outputs: OutputStore, *, names: bool) -> None:
+        self.outputs, self.names, self.folder = outputs, names, outputs.destination / FOLDER
+        self._extra_pictures = 0
 
-def _rows(outcomes: list[Outcome]) -> list[dict[str, Any]]:
-    """Failures, then results from worst to best, then what was skipped."""
-    rows = []
-    for outcome in outcomes:
-        for index, series in enumerate(outcome.series or [{}]):
-            pictures = outcome.pictures[index] if outcome.pictures else []
-            rows.append({"case": outcome.number, "series": index + 1, "status": outcome.status, **series})
-            rows[-1] |= {"pictures": pictures, "outcome": outcome, "of": len(outcome.series)}
-    order = ("failed", "done", "skipped")
-    return sorted(rows, key=lambda row: (order.index(row["status"]), -concern(row) if "t" in row else 0, row["case"]))
+    @staticmethod
+    def is_there_for(outputs: OutputStore) -> bool:
+        """A tree that has shrunk to one case still has its report kept true."""
+        return outputs.source.is_dir() and (outputs.destination / FOLDER).is_dir()
 
+    def _written(self) -> list[str]:
+        try:
+            return list(json.loads((self.folder / WRITTEN).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return []
 
-def as_text(value: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    def _is_ours(self, name: str) -> bool:
+        path = self.outputs.destination / name
+        is_of_0_2 = name in MARKS_OF_0_2 and MARKS_OF_0_2[name] in header_text(path)
+        return is_of_0_2 or hash_files([path]) in self._written()
 
+    def check_free(self) -> None:
+        for name in NAMES:
+            path = self.outputs.destination / name
+            if path.exists() and not self.outputs.overwrite and not self._is_ours(name):
+                cause = "already exists and is no earlier report, or was edited"
+                raise InputError(f"{path}: {cause}; move it, or pass --overwrite")
 
-def _table(rows: list[dict[str, Any]], jobs: list[Job], source: Path, destination: Path) -> str:
-    text = io.StringIO("\ufeff")  # the mark makes Excel read accents correctly
-    text.seek(1)
-    writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
-    for row in rows:
-        job, outcome = jobs[row["case"] - 1], row["outcome"]
-        paths = {"input": "./" + job.source.paths[0].relative_to(source).as_posix()}
-        if outcome.outputs:
-            first = outcome.outputs[(row["series"] - 1) * len(outcome.outputs) // row["of"]]
-            paths["output"] = "./" + (job.record.parent / first).relative_to(destination).as_posix()
-        shape = " x ".join(map(str, row.get("shape", ())))
-        writer.writerow({k: as_text(v) for k, v in {**row, **paths, "shape": shape, "cause": outcome.cause}.items()})
-    return text.getvalue()
+    def keep_pictures(self, job: Job, processed: list[Processed], series: list[Facts]) -> None:
+        if job.number % -(-len(self.outputs.jobs) // MOST_PICTURED):
+            if self._extra_pictures >= MOST_PICTURED or not any(facts["reasons"] for facts in series):
+                return
+            self._extra_pictures += 1
+        drawn = [
+            views.draw(one, shows_in_one_scan(facts)) if one.before.shape == one.after.shape else None
+            for one, facts in zip(processed, series, strict=True)
+        ]
+        try:
+            write_text(self.folder / f"{self.outputs.derivation(job)}.json", json.dumps(drawn))
+        except OSError:
+            log.warning("The pictures of case %d could not be saved for the report", job.number)
 
+    def _pictures(self, rows: list[Row]) -> dict[tuple[int, int], Any]:
+        """Worst first, as far as the budget goes. Where it is short, a case that is ok shows only one scan."""
+        kept = {path.stem: path.stat().st_size for path in self.folder.glob("*.json")}
+        rows = [row for row in rows if row["derivation"] in kept]
+        is_short = sum(kept[row["derivation"]] / row["of"] for row in rows) > PICTURE_BUDGET
+        pictures, left = {}, PICTURE_BUDGET
+        for row in rows:
+            with suppress(OSError, ValueError):
+                drawn = json.loads((self.folder / f"{row['derivation']}.json").read_bytes())[row["series"] - 1]
+                if drawn and is_short and row["state"] == "ok":
+                    drawn["scans"] = [scan for scan in drawn["scans"] if scan["first"]]
+                if (left := left - len(json.dumps(drawn))) < 0:
+                    break
+                if drawn:
+                    pictures[row["case"], row["series"]] = drawn
+        return pictures
 
-def write_report(
-    outcomes: list[Outcome], jobs: list[Job], source: Path, destination: Path, run: dict[str, Any]
-) -> None:
-    rows = _rows(outcomes)
-    done = [row for row in rows if row["status"] == "done"]
-    spread = Counter(5 * (row["t"] // 5) for row in done)
-    page = Template(files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True).render(
-        run=run,
-        done=done,
-        most_pictured=MOST_PICTURED,
-        spread=[(low, spread[low]) for low in range(min(spread, default=0), max(spread, default=-1) + 1, 5)],
-        **{status: [row["case"] for row in rows if row["status"] == status] for status in ("failed", "skipped")},
-    )
-    write_text(destination / "report.csv", _table(rows, jobs, source, destination))
-    write_text(destination / "report.html", page)
+    def _publish(self, name: str, text: str) -> None:
+        """The hash is noted first, beside the old ones, so that a kill leaves no file of ours unproven."""
+        path = self.outputs.destination / name
+        with staged(path) as stage:
+            stage.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+            standing = [hash_files([file]) for file in map(path.with_name, NAMES) if file.is_file()]
+            hashes = [*sorted(set(standing) & set(self._written())), hash_files([stage])]
+            write_text(self.folder / WRITTEN, json.dumps(hashes))
+
+    def write(self, outcomes: list[Outcome], libraries: dict[str, str]) -> list[Outcome]:
+        """Returns the outcomes with the verdicts that only the whole cohort can give."""
+        extra = iter(outlier_reasons([facts for outcome in outcomes for facts in outcome.series]))
+        outcomes = [
+            replace(outcome, series=[judged(facts, [*facts["reasons"], *next(extra)]) for facts in outcome.series])
+            for outcome in outcomes
+        ]
+        current = {f"{outcome.derivation}.json" for outcome in outcomes} | {WRITTEN}
+        for path in self.folder.glob("*.json"):  # no picture outlasts its case
+            if path.name not in current:
+                path.unlink()
+        rows = ranked_rows(outcomes, self.outputs)
+        methods = methods_text(rows, self.outputs.recipe, libraries)
+        self.check_free()  # the run may have taken hours
+        texts = (as_csv(rows), page.render(rows, self._pictures(rows), methods, names=self.names), methods)
+        for name, text in zip(NAMES, texts, strict=True):
+            self._publish(name, text)
+        return outcomes

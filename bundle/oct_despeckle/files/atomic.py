@@ -1,28 +1,52 @@
-"""Writes that either finish or leave nothing behind."""
+"""Writes that either finish or leave nothing behind, and locks that keep two processes apart."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
+
+
+@contextmanager
+def locked(lock_file: Path, *, wait: bool = True) -> Iterator[None]:
+    """Holds a lock that the system frees if the process dies. Unless asked to `wait`, raises `filelock.Timeout`."""
+    with FileLock(lock_file, blocking=wait):
+        try:
+            yield
+        finally:
+            # While it is still held: filelock sees that a file was removed, and starts again. Windows refuses.
+            with suppress(OSError):
+                lock_file.unlink()
+
+
+@contextmanager
+def workspace(path: Path) -> Iterator[Path]:
+    """An empty hidden folder beside `path`, which no other process uses meanwhile.
+
+    Its name depends on `path` alone, so a later run clears what a killed one left.
+    """
+    folder = path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder.with_suffix(".lock")):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yields a path of the same name in a hidden folder. What is written there moves beside `path` on success.
-
-    The hidden folder's name is fixed, so a later run clears what a killed one left.
-    """
-    stage = path.with_name(f".{path.name[-200:]}.partial")
-    shutil.rmtree(stage, ignore_errors=True)
-    stage.mkdir(parents=True)
-    try:
-        yield stage / path.name
+    """Yields a path of the same name in a hidden folder. What is written there moves beside `path` on success."""
+    with workspace(path) as folder:
+        yield folder / path.name
         # A header goes last, after any data file that it names.
-        for written in sorted(stage.iterdir(), key=lambda entry: entry.name == path.name):
+        for written in sorted(folder.iterdir(), key=lambda entry: entry.name == path.name):
             _move(written, path.with_name(written.name))
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
 
 
 def _move(source: Path, target: Path) -> None:
@@ -36,4 +60,4 @@ def _move(source: Path, target: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with staged(path) as stage:
-        stage.write_text(text, encoding="utf-8", errors="backslashreplace")
+        stage.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

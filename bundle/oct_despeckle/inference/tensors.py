@@ -1,0 +1,27 @@
+"""Between the arrays that files hold and the tensors that MONAI's transforms take."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+
+from oct_despeckle.arrays import Array
+
+
+def as_image(scans: Array, **meta: Any) -> MetaTensor:
+    """A tensor on the array's own memory, where torch can use that."""
+    shareable = scans.dtype.isnative and scans.flags.writeable and min(scans.strides) >= 0
+    pixels = scans if shareable else scans.astype(scans.dtype.newbyteorder("="), order="C")
+    return MetaTensor(torch.from_numpy(pixels), meta={"original_channel_dim": 0, **meta})
+
+
+def as_array(image: Any) -> Array:
+    return image.as_subclass(torch.Tensor).numpy(force=True) if isinstance(image, torch.Tensor) else np.asarray(image)
+
+
+def rounded_to(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Integers are rounded and clipped, where a cast would wrap them round."""
+    if dtype.kind in "iu" and values.dtype.kind == "f":
+        values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype, copy=False)
