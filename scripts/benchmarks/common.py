@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from oct_despeckle.arrays import Array
 from oct_despeckle.evaluation import metrics
-
-Result = TypeVar("Result")
 
 
 def psnr(image: Array, truth: Array) -> float:
     return metrics.psnr(image.astype(float), truth, 255)
 
 
-def timed(job: Callable[[], Result]) -> tuple[Result, float]:
+def timed[Result](job: Callable[[], Result]) -> tuple[Result, float]:
     start = time.perf_counter()
     return job(), time.perf_counter() - start
 
