@@ -13,15 +13,21 @@ from oct_despeckle.locations import BUNDLE_ROOT
 PAGES = [BUNDLE_ROOT / "README.md", *sorted((BUNDLE_ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["usage.md", "sharing.md", "evaluation.md"])
+def examples(page):
+    return re.findall(r"(?s)```(sh|python)\n(.*?)```", page.read_text())
+
+
+def test_the_main_pages_have_examples():
+    assert {page.stem for page in PAGES if examples(page)} >= {"usage", "sharing", "evaluation"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     for name in ("configs", "models"):
         (tmp_path / name).symlink_to(BUNDLE_ROOT / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    blocks = re.findall(r"(?s)```(\w+)\n(.*?)```", (BUNDLE_ROOT / "docs" / page).read_text())
-    assert blocks
-    for language, code in blocks:
+    for language, code in examples(page):
         if language == "python":
             exec(code, {})
             continue

@@ -9,7 +9,8 @@ import pytest
 
 from helpers import load, save_nifti
 from oct_despeckle import denoise
-from oct_despeckle.locations import BUNDLE_ROOT
+from oct_despeckle.inference.graphs import SHIPPED_GRAPHS
+from oct_despeckle.locations import BUNDLE_ROOT, PACKAGE
 from oct_despeckle.simulation.volumes import simulate
 
 BIN = BUNDLE_ROOT / ".venv-package/bin"
@@ -18,6 +19,7 @@ BIN = BUNDLE_ROOT / ".venv-package/bin"
 def run(folder, program, *arguments):
     result = subprocess.run([BIN / program, *map(str, arguments)], cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    assert "leaked" not in result.stderr
     return result.stdout
 
 
@@ -91,7 +93,8 @@ def test_the_archive_is_a_bundle_on_its_own(source, tmp_path, cli, model):
 def test_the_wheel_denoises_trains_and_exports_from_any_folder(source, tmp_path):
     run(tmp_path, "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, BUNDLE_ROOT)
     (wheel,) = tmp_path.glob("*.whl")
-    assert "oct_despeckle/py.typed" in zipfile.ZipFile(wheel).namelist()
+    graphs = {path.relative_to(PACKAGE.parent).as_posix() for path in SHIPPED_GRAPHS.iterdir()}
+    assert {"oct_despeckle/py.typed", *graphs} <= set(zipfile.ZipFile(wheel).namelist())
     assert "Successfully installed oct-despeckle" in run(tmp_path, "pip", "install", "--no-index", wheel)
     run(tmp_path, "oct-despeckle", "train", source, "mine", "--steps", 2)
     run(tmp_path, "oct-despeckle", "export", "mine.zip", "--model", "mine")
@@ -101,7 +104,13 @@ def test_the_wheel_denoises_trains_and_exports_from_any_folder(source, tmp_path)
 
 
 @pytest.mark.skipif(not (BUNDLE_ROOT / ".git").exists(), reason="needs a git checkout")
-def test_it_installs_from_a_git_url(source, tmp_path):
+def test_it_installs_from_a_git_url_and_names_a_library_that_it_lacks(source, tmp_path):
     run(tmp_path, "pip", "install", "--only-binary", ":all:", f"git+{BUNDLE_ROOT.as_uri()}")
     run(tmp_path, "oct-despeckle", "denoise", source, "out.nii")
     assert load(tmp_path / "out.nii").std() < load(source).std()
+    (tmp_path / "eye.fda").write_bytes(b"FOCTFDA" + bytes(100))
+    refused = subprocess.run(
+        [BIN / "oct-despeckle", "denoise", "eye.fda", "eye.nii"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert refused.returncode == 1 and "Traceback" not in refused.stderr
+    assert all(words in refused.stderr.splitlines()[-1] for words in ("eye.fda", "oct-converter", "use Python 3.14"))
