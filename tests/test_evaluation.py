@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +9,15 @@ from scipy.ndimage import gaussian_filter, shift
 from skimage.metrics import structural_similarity
 
 from helpers import psnr, save_nifti
-from oct_despeckle import denoise
-from oct_despeckle.evaluation import metrics
+from oct_despeckle import InputError, denoise
+from oct_despeckle.commands import evaluate
+from oct_despeckle.evaluation import metrics, specks
+from oct_despeckle.evaluation.methods import Blur, tune_blur
+from oct_despeckle.evaluation.probes import Probes
 from oct_despeckle.evaluation.regions import Box, Regions, find_regions
 from oct_despeckle.evaluation.statistics import summarise
+from oct_despeckle.intensity.scale import fit_scale
+from oct_despeckle.locations import BUNDLE_ROOT
 from oct_despeckle.simulation.volumes import simulate
 
 
@@ -79,6 +85,12 @@ def test_the_command_scores_another_tools_folder(tmp_path, cli, capsys):
     assert summary["@blur", "psnr"]["mean"] < expected
     assert 0 < summary["@blur", "psnr"]["p"] < 1
     assert 0.7 < summary["oct-despeckle", "lesion_kept"]["mean"] < 1.1
+    assert summary["raw", "psnr"]["mean"] < summary["tuned blur", "psnr"]["mean"] < expected
+    assert summary["tuned blur", "psnr"]["mean"] >= summary["@blur", "psnr"]["mean"]
+    assert summary["reference", "psnr"]["mean"] > expected
+    assert summary["oct-despeckle", "false_specks"]["mean"] < summary["raw", "false_specks"]["mean"] / 20
+    assert ("tuned blur", "fibres_kept") in summary
+    assert ("@blur", "fibres_kept") not in summary
     assert "@blur" in printed
     assert "Zebedee" not in printed + text
     with (tmp_path / "out/volumes.csv").open(encoding="utf-8-sig") as file:
@@ -86,6 +98,64 @@ def test_the_command_scores_another_tools_folder(tmp_path, cli, capsys):
     (tmp_path / "@blur/b/od.nii").unlink()
     with pytest.raises(AssertionError, match="has nothing that matches"):
         cli("evaluate", tmp_path / "raw", tmp_path / "@blur")
+
+
+def scores_in(folder):
+    return {(row["method"], row["metric"]): row["mean"] for row in json.loads((folder / "summary.json").read_text())}
+
+
+def test_several_models_are_scored_in_one_run(tmp_path, eye):
+    raw, truth = save_nifti(tmp_path / "a.nii", eye.noisy[:1]), save_nifti(tmp_path / "b.nii", eye.truth[:1])
+    stored = BUNDLE_ROOT / "tests/models/format-1"
+    evaluate.run(dataset_dir=raw, reference=truth, output_dir=tmp_path / "out", models=[Path("shipped"), stored])
+    for name, model in (("shipped", None), ("format-1", stored)):
+        expected = psnr(denoise(eye.noisy[0], model=model), eye.truth[0])
+        assert scores_in(tmp_path / "out")[name, "psnr"] == pytest.approx(expected, abs=0.01)
+
+
+def test_a_blank_volume_has_no_lesions_or_fibres_to_keep(tmp_path, cli):
+    blank = save_nifti(tmp_path / "a.nii", np.full((2, 96, 96), 7, np.uint8))
+    cli("evaluate", blank, "--axes", "wds", "--output", tmp_path / "out")
+    assert not {metric for _, metric in scores_in(tmp_path / "out")} & {"lesion_kept", "fibres_kept"}
+
+
+def test_scans_too_small_to_score_are_refused_by_name(tmp_path, eye):
+    box = {"top": 0, "left": 0, "height": 3, "width": 9}
+    (tmp_path / "regions.json").write_text(json.dumps({"background": box, "foreground": [box]}))
+    raw = save_nifti(tmp_path / "thin.nii", eye.noisy[:2, 70:78])
+    with pytest.raises(InputError, match=r"thin\.nii: a scan of \(8, 128\) is too small to score"):
+        evaluate.run(dataset_dir=raw, reference=raw, regions=tmp_path / "regions.json", axes="wds")
+
+
+def test_a_blur_tuned_without_a_reference_is_nearly_the_best(eye):
+    scan, truth = eye.noisy[0].astype(np.float32), eye.truth[0]
+    best, blind = (psnr(gaussian_filter(scan, tune_blur(scan, given).sigmas), truth) for given in (truth, None))
+    assert best >= blind > best - 0.6
+
+
+def test_the_references_own_noise_is_what_the_truth_would_score(eye, rng):
+    reference = eye.truth[0] + rng.normal(0, 8, eye.truth[0].shape)
+    assert metrics.own_psnr(reference, 255) == pytest.approx(psnr(eye.truth[0], reference), abs=0.5)
+
+
+def test_probes_are_kept_by_doing_nothing_and_fibres_are_lost_by_averaging_scans(eye):
+    probes = Probes(eye.noisy, 3, fit_scale(eye.noisy))
+    assert probes.kept_by(lambda scans, index, _: scans[index]) == pytest.approx({"lesion_kept": 1, "fibres_kept": 1})
+    averaged = probes.kept_by(lambda scans, *_: scans.mean(axis=0))
+    assert averaged["lesion_kept"] == pytest.approx(1 / 7, abs=0.001)
+    assert averaged["fibres_kept"] < 0.7
+    assert probes.kept_by(Blur((1, 4)))["fibres_kept"] < 0.2
+    rows, columns = np.nonzero(probes.drawn["fibres_kept"][3])
+    assert abs(np.median(rows - eye.tops["rnfl"][3, columns]) - 5) < 3
+
+
+def test_specks_are_round_spots_that_the_reference_lacks():
+    layers = np.where(np.arange(144)[:, None] > 48, 0.3 * np.sin(np.arange(144) / 2)[:, None], -0.8) * np.ones(96)
+    spots = metrics.lesion_grid(layers.shape, 0.4, 1.5)  # two in empty space and four in tissue
+    assert specks.false_specks(layers, np.zeros_like(layers)) == 0
+    assert specks.false_specks(spots, spots) == 0
+    assert specks.false_specks(spots, 0 * spots) == specks.false_specks(-spots, 0 * spots) == 6
+    assert (specks.dark_specks(layers - spots, layers), specks.dark_specks(layers + spots, layers)) == (2, 0)
 
 
 def test_repeats_are_their_own_reference(tmp_path, cli, capsys):
@@ -98,11 +168,7 @@ def test_noisy_duke_frames_score_as_scikit_image_scores_them(real_data, tmp_path
     case = real_data / "duke2013/01"
     flags = ("--reference", case / "average.png", "--regions", case / "rois.json", "--output", tmp_path)
     cli("evaluate", case / "frames/3.png", *flags)
-    scores = {
-        row["metric"]: row["mean"]
-        for row in json.loads((tmp_path / "summary.json").read_text())
-        if row["method"] == "raw"
-    }
+    scores = scores_in(tmp_path)
     noisy, average = (np.asarray(Image.open(case / name), float) for name in ("frames/3.png", "average.png"))
     ssim = structural_similarity(noisy, average, data_range=255, gaussian_weights=True, use_sample_covariance=False)
-    assert (scores["psnr"], scores["ssim"]) == pytest.approx((psnr(noisy, average), ssim), abs=1e-3)
+    assert (scores["raw", "psnr"], scores["raw", "ssim"]) == pytest.approx((psnr(noisy, average), ssim), abs=1e-3)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from oct_despeckle.cohort.discovery import Source, discover, natural_key
+from oct_despeckle.cohort.discovery import discover
+from oct_despeckle.cohort.sources import Source, natural_key
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.registry import stem
 

@@ -7,10 +7,17 @@ from scipy.ndimage import gaussian_filter
 
 from oct_despeckle.arrays import Floats
 from oct_despeckle.evaluation.regions import Regions
+from oct_despeckle.intensity.noise import local_noise
 
 
 def psnr(scan: Floats, reference: Floats, data_range: float) -> float:
     return float(10 * np.log10(data_range**2 / np.nanmean((scan - reference) ** 2)))
+
+
+def own_psnr(reference: Floats, data_range: float) -> float:
+    """The PSNR that the noise-free truth would score against this reference, from an estimate of the latter's noise."""
+    sigma, _ = local_noise(reference)
+    return float(10 * np.log10(data_range**2 / np.mean(sigma**2))) if sigma.size else np.nan
 
 
 def ssim(scan: Floats, reference: Floats, data_range: float) -> float:

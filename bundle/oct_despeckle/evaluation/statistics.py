@@ -7,7 +7,16 @@ import numpy as np
 from scipy.stats import ttest_rel
 
 Row = dict[str, Any]
-METRICS = ("psnr", "ssim", "snr", "cnr", "enl", "edge_preservation", "boundary_shift", "lesion_kept")
+METRICS = (
+    *("psnr", "ssim", "snr", "cnr", "enl", "edge_preservation", "boundary_shift"),
+    *("lesion_kept", "fibres_kept", "false_specks", "dark_specks"),
+)
+
+
+def finite_means(scans: list[dict[str, float]]) -> dict[str, float]:
+    """Each metric's mean over the scans that have a value for it. A blank scan has few."""
+    values = {metric: [scan[metric] for scan in scans if np.isfinite(scan.get(metric, np.nan))] for metric in METRICS}
+    return {metric: float(np.mean(own)) for metric, own in values.items() if own}
 
 
 def summarise(rows: list[Row], against: str) -> list[Row]:
