@@ -9,7 +9,6 @@ import pytest
 
 from helpers import load, save_nifti
 from oct_despeckle import denoise
-from oct_despeckle.inference.graphs import SHIPPED_GRAPHS
 from oct_despeckle.locations import BUNDLE_ROOT, PACKAGE
 from oct_despeckle.simulation.volumes import simulate
 
@@ -93,8 +92,8 @@ def test_the_archive_is_a_bundle_on_its_own(source, tmp_path, cli, model):
 def test_the_wheel_denoises_trains_and_exports_from_any_folder(source, tmp_path):
     run(tmp_path, "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, BUNDLE_ROOT)
     (wheel,) = tmp_path.glob("*.whl")
-    graphs = {path.relative_to(PACKAGE.parent).as_posix() for path in SHIPPED_GRAPHS.iterdir()}
-    assert {"oct_despeckle/py.typed", *graphs} <= set(zipfile.ZipFile(wheel).namelist())
+    files = [path for path in PACKAGE.rglob("[!.]*") if path.is_file() and path.suffix != ".pyc"]
+    assert {path.relative_to(PACKAGE.parent).as_posix() for path in files} <= set(zipfile.ZipFile(wheel).namelist())
     assert "Successfully installed oct-despeckle" in run(tmp_path, "pip", "install", "--no-index", wheel)
     run(tmp_path, "oct-despeckle", "train", source, "mine", "--steps", 2)
     run(tmp_path, "oct-despeckle", "export", "mine.zip", "--model", "mine")
