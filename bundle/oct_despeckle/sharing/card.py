@@ -104,13 +104,12 @@ def model_card(model: Model) -> str:
 
 def bundle_metadata(model: Model) -> dict[str, Any]:
     metadata = json.loads((CONFIGS / "metadata.json").read_bytes())
-    if is_shipped(model):
-        return metadata
-    metadata["data_source"] = _data_source(_training(model))
-    metadata["training"] = _training(model)
-    if validation := _part(_part(_training(model), "validation"), "final"):
-        metadata["eval_metrics"] = validation
     if not needs_of(model.network).states_error:
         output = metadata["network_data_format"]["outputs"]["pred"]
         output |= {"num_channels": 1, "channel_def": {"0": output["channel_def"]["0"]}}
+    if not is_shipped(model):
+        training = _training(model)
+        metadata |= {"data_source": _data_source(training), "training": training}
+        if figures := _part(_part(training, "validation"), "final"):
+            metadata["eval_metrics"] = figures
     return metadata
