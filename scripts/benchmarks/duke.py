@@ -2,7 +2,8 @@
 
     python scripts/benchmarks/duke.py FOLDER [--model MODEL]
 
-FOLDER holds cases N/, each with test.tif, 1.tif to 4.tif and average.tif.
+FOLDER holds cases N/, each with test.tif, 1.tif to 4.tif and average.tif, or with frames/1.png to 5.png and
+average.png.
 """
 
 import argparse
@@ -11,8 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import print_table, psnr
-from PIL import Image
+from common import duke_cases, print_table, psnr
 from scipy.ndimage import gaussian_filter
 
 from oct_despeckle import denoise
@@ -20,21 +20,13 @@ from oct_despeckle.arrays import Array
 from oct_despeckle.cohort.quality import residual_structure
 from oct_despeckle.evaluation.metrics import ssim
 
-FRAMES = ("1", "2", "test", "3", "4")
-
-
-def read(case: Path, name: str) -> Array:
-    return np.asarray(Image.open(case / f"{name}.tif").convert("L"))
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", type=Path)
     arguments = parser.parse_args()
-    cases = sorted(path.parent for path in arguments.folder.glob("*/test.tif"))
-    if not cases:
-        parser.error(f"{arguments.folder}: no cases with a test.tif")
+    cases = duke_cases(arguments.folder)
     ours = partial(denoise, model=arguments.model)
     methods: dict[str, Callable[[Array], Array]] = {
         "raw": lambda frames: frames[2],
@@ -45,8 +37,7 @@ def main() -> None:
     rows = []
     for name, method in methods.items():
         figures = []
-        for case in cases:
-            frames, average = np.stack([read(case, frame) for frame in FRAMES]), read(case, "average").astype(float)
+        for frames, average in cases:
             result = method(frames).astype(float)
             figures.append([psnr(result, average), ssim(result, average, 255), residual_structure(frames[2] - result)])
         mean = np.mean(figures, axis=0)

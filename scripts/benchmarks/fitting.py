@@ -32,7 +32,7 @@ def fit(
         with autocast(device):
             return loss(torch.from_numpy(patches).to(device))
 
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     optimizer, curve = Muon(network.parameters(), lr=RATE), []
     for step in trange(1, steps + 1, desc=f"Training {type(network).__name__}", leave=False, disable=None):
         for group in optimizer.param_groups:

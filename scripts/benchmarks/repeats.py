@@ -18,7 +18,12 @@ from oct_despeckle.simulation.speckle import Speckle
 from oct_despeckle.simulation.volumes import simulate
 
 SHAPE, MARGIN = (320, 384), 24
-EYES: tuple[tuple[str, list[str]], ...] = (("fovea", []), ("fovea", ["drusen", "foci"]), ("fovea", ["cysts"]), ("nerve_head", []))
+EYES: tuple[tuple[str, list[str]], ...] = (
+    ("fovea", []),
+    ("fovea", ["drusen", "foci"]),
+    ("fovea", ["cysts"]),
+    ("nerve_head", []),
+)
 COUNTS = (1, 2, 3, 4, 5, 7, 10)
 #: Standard deviations in pixels, from the first frame: in depth, of the tilt at the edges, and sideways.
 MOTION = (4.0, 1.5, 6.0)

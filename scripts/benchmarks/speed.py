@@ -2,7 +2,7 @@
 
 It needs the `benchmark` extra.
 
-python scripts/benchmarks/speed.py [api] [doors] [formats] [cohort] [long] [peers]
+python scripts/benchmarks/speed.py [ratios] [api] [peers] [doors] [formats] [long] [--quick]
 """
 
 import argparse
@@ -10,8 +10,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ import numpy as np
 import torch
 from classical import PEERS
 from common import print_table, timed
+from PIL import Image
 
 from oct_despeckle import denoise, workflows
 from oct_despeckle.arrays import Array
@@ -30,6 +32,8 @@ from oct_despeckle.simulation.volumes import simulate
 
 Rows = Iterator[dict[str, object]]
 SIZES = {"one.png": 1, "small.nii": 32, "large.nii": 500}
+#: As in public collections of loose scans.
+MIXED_SHAPES = ((496, 512), (496, 768), (512, 512), (496, 512), (496, 1024), (496, 384))
 
 
 @cache
@@ -76,11 +80,14 @@ def api(_: Path) -> Rows:
         yield {"`denoise`": " x ".join(map(str, shape)), "options": options or "", "ms a scan": round(ms)}
 
 
-def peers(_: Path) -> Rows:
-    (paper,), volume = workflows.build(["train", "paper"], ["network_def"]), scans(7).astype(np.float32)
+def _papers_ms() -> float:
+    (paper,) = workflows.build(["train", "paper"], ["network_def"])
     with torch.inference_mode():
-        ms = best_ms(lambda: paper(torch.randn(1, 1, 512, 512), torch.tensor([46])))
-    yield {"peer, on 512 x 500": "the paper's network, one pass", "ms a scan": round(ms)}
+        return best_ms(lambda: paper(torch.randn(1, 1, 512, 512), torch.tensor([46])))
+
+
+def peers(_: Path) -> Rows:
+    volume = scans(7).astype(np.float32)
     for name, (peer, settings) in PEERS.items():
         setting = settings[len(settings) // 2]
         if name == "BM4D":  # it does every scan, and takes minutes, so a sixteenth of the volume stands for it
@@ -125,20 +132,61 @@ def formats(folder: Path) -> Rows:
         yield {"64 x 512 x 500": suffix, "read, ms a scan": read, "write, ms a scan": write}
 
 
-def cohort(folder: Path) -> Rows:
-    """The whole command, from starting Python to the report, beside `denoise` on a volume in memory."""
-    volume = scans(128)
-    for count, suffix in ((5, ".nii.gz"), (40, ".nii.gz"), (40, ".png")):
-        with tempfile.TemporaryDirectory(dir=folder) as name:
-            source = Path(name, "in")
-            for index in range(count):
-                names = [f"{index}/{scan}" for scan in range(len(volume))] if suffix == ".png" else [index]
-                write_volume([source / f"{n}{suffix}" for n in names], Volume(np.roll(volume, index, axis=2), "sdw"))
-            memory = best_ms(partial(denoise, volume), len(volume))
-            seconds, peak = command("oct_despeckle", "denoise", source, Path(name, "out"))
-        ms = 1000 * seconds / (len(volume) * count)
-        row = {"volumes of 128 x 512 x 500": f"{count}, as {suffix}", "ms a scan": ms, "in memory": memory}
-        yield row | {"ratio": ms / memory, "peak GB": peak}
+def _loose_files(folder: Path, count: int, shapes: Sequence[tuple[int, int]]) -> int:
+    """JPEGs of these sizes in turn, named so that no two belong to a volume. Returns their pixels."""
+    folder.mkdir()
+    source, pixels = scans(16, *np.max(shapes, axis=0).tolist()), 0
+    for index, (rows, columns) in zip(range(count), cycle(shapes)):
+        name = f"{index:05}".translate(str.maketrans("0123456789", "abcdefghij"))
+        Image.fromarray(np.roll(source[index % 16, :rows, :columns], index // 16, 1)).save(
+            folder / f"{name}.jpg", quality=90
+        )
+        pixels += rows * columns
+    return pixels
+
+
+def _cohort(folder: Path, count: int, volume: Array, suffix: str) -> int:
+    """Volumes as a file or a folder each. Returns their pixels."""
+    for index in range(count):
+        names = [f"{index}/{scan}" for scan in range(len(volume))] if suffix == ".png" else [index]
+        write_volume([folder / f"{name}{suffix}" for name in names], Volume(np.roll(volume, index, axis=2), "sdw"))
+    return count * volume.size
+
+
+def _despeckle(source: Path) -> tuple[float, float]:
+    return command("oct_despeckle", "denoise", source, source.with_name(f"out-{source.name}"))
+
+
+def ratios(folder: Path, quick: bool = False) -> Rows:
+    """Each way in, beside the same pixels as one array. A command is timed from starting Python to its report."""
+    volume, share = scans(32 if quick else 128), 10 if quick else 1
+    array_ms = best_ms(partial(denoise, volume), len(volume))
+    start_up, _ = _despeckle(save(folder / "one.png", scans(1, 128, 128)[0]))
+
+    def row(work: str, ratio: float, less_start_up: float | str = "") -> dict[str, object]:
+        return {f"{array_ms:.1f} ms a scan in memory": work, "ratio": ratio, "less starting up": less_start_up}
+
+    def command_row(work: str, source: Path, pixels: int) -> dict[str, object]:
+        seconds, in_memory = _despeckle(source)[0], array_ms / 1000 * pixels / volume[0].size
+        return row(work, seconds / in_memory, (seconds - start_up) / in_memory)
+
+    yield row("The paper's network, one pass", _papers_ms() / array_ms)
+    yield row("One `denoise` call for each scan", best_ms(lambda: [*map(denoise, volume[:32])], 32) / array_ms)
+    pixels = _loose_files(folder / "loose", 2000 // share, MIXED_SHAPES)
+    yield command_row(f"{2000 // share:,} loose JPEGs of mixed sizes", folder / "loose", pixels)
+    for suffix, kind in ((".png", "folders of PNGs"), (".nii.gz", "compressed NIfTI volumes")):
+        pixels = _cohort(folder / suffix[1:4], 40 // share, volume, suffix)
+        yield command_row(f"{40 // share} {kind}, of {len(volume)} scans", folder / suffix[1:4], pixels)
+
+    counts = few, many = 2000 // share, 20_000 // share
+    for count in counts:
+        _loose_files(folder / str(count), count, [(128, 96)])
+    (few_s, few_gb), (many_s, many_gb) = (_despeckle(folder / str(count)) for count in counts)
+    growth = f"{many:,} small loose files against {few:,}"
+    yield row(
+        f"{growth}: time a file", many_s / few_s * few / many, (many_s - start_up) / (few_s - start_up) * few / many
+    )
+    yield row(f"{growth}: peak memory", many_gb / few_gb)
 
 
 def long(folder: Path) -> Rows:
@@ -149,12 +197,17 @@ def long(folder: Path) -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (api, peers, doors, formats, cohort, long)}
+    parts: dict[str, Callable[[Path], Rows]] = {
+        part.__name__: part for part in (ratios, api, peers, doors, formats, long)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
-    for name in parser.parse_args().parts or parts:
+    parser.add_argument("parts", nargs="*", choices=parts, help="default: all")
+    parser.add_argument("--quick", action="store_true", help="only the ratios, on a tenth of the files")
+    arguments = parser.parse_args()
+    chosen = [partial(ratios, quick=True)] if arguments.quick else [parts[name] for name in arguments.parts or parts]
+    for part in chosen:
         with tempfile.TemporaryDirectory() as folder:
-            print_table(list(parts[name](Path(folder))))
+            print_table(list(part(Path(folder))))
 
 
 if __name__ == "__main__":
