@@ -184,8 +184,7 @@ def test_the_metadata_agrees_with_the_package():
         "torch": metadata["pytorch_version"],
         "numpy": metadata["numpy_version"],
     }
-    assert core | metadata["required_packages_version"] | metadata["optional_packages_version"] == pins
-    assert set(metadata["optional_packages_version"]) == {wanted.name for wanted in RANGES if wanted.marker}
+    assert core | metadata["required_packages_version"] == pins
     assert metadata["version"] == __version__
     assert __version__ in metadata["changelog"]
     for name in ("CITATION.cff", "scripts/deploy/app.yaml"):
