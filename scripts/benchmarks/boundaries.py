@@ -20,7 +20,7 @@ from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.simulation.volumes import simulate
 
 BOUNDARIES = {"inner limiting membrane": "rnfl", "ellipsoid zone": "ez"}
-#: In rows: how far the membrane may lie below the first bright pixel, and the least depth of the zone below it.
+#: In rows: how far the membrane may lie from the first bright pixel, and the least depth of the zone below it.
 NEAR_SURFACE, THINNEST_RETINA = 12, 20
 SHAPE, DISEASES = (9, 320, 256), ("healthy", "drusen", "cysts")
 OURS = "despeckled"
@@ -48,7 +48,7 @@ def find_boundaries(scan: Array) -> Array:
     empty, bright = np.percentile(smooth, [10, 99])
     surface = (smooth > empty + (bright - empty) / 4).argmax(axis=0)
     cost, barred = -gaussian_filter(values, (1, 0), order=(1, 0)), bright - empty
-    membrane = cheapest_path(cost + barred * (rows > surface + NEAR_SURFACE))
+    membrane = cheapest_path(cost + barred * (np.abs(rows - surface) > NEAR_SURFACE))
     return np.stack([membrane, cheapest_path(cost + barred * (rows < membrane + THINNEST_RETINA))])
 
 
@@ -56,6 +56,12 @@ def simulated(snr_db: int) -> Iterator[Case]:
     for seed, disease in enumerate(2 * DISEASES, 600):
         made = simulate(SHAPE, seed=seed, snr_db=snr_db, diseases={disease} - {"healthy"})
         yield made.noisy, np.stack([made.tops[layer][SHAPE[0] // 2] for layer in BOUNDARIES.values()])
+
+
+def distance(scans: Array, true: Floats) -> Floats:
+    """For each boundary, over the middle two thirds of the scan: real scans fade or leave the picture at their ends."""
+    margin = scans.shape[2] // 6
+    return np.abs(find_boundaries(scans[len(scans) // 2]) - true)[:, margin:-margin].mean(axis=1)
 
 
 def compare(title: str, cases: list[Case], model: Path | None) -> list[dict[str, object]]:
@@ -67,10 +73,7 @@ def compare(title: str, cases: list[Case], model: Path | None) -> list[dict[str,
         OURS: partial(denoise, model=model),
     }
     errors = {
-        name: np.array(
-            [np.abs(find_boundaries(method(scans)[len(scans) // 2]) - true).mean(1) for scans, true in cases]
-        )
-        for name, method in methods.items()
+        name: np.array([distance(method(scans), true) for scans, true in cases]) for name, method in methods.items()
     }
 
     def cell(name: str, boundary: int) -> str:
