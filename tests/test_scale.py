@@ -98,10 +98,11 @@ def test_an_ordinary_scan_is_scaled_by_its_percentiles_alone(scan):
     assert fitted.noise == estimate_noise(fitted.to_unit(scan))
 
 
-def test_ordinary_devices_are_seldom_given_a_border_or_an_enlargement():
+def test_ordinary_devices_are_given_no_border_or_enlargement():
     scans = [log_device(seed).scan for seed in range(100)]
     assert max(np.isnan(measurements(scan)).mean() for scan in scans) < 0.005
-    assert sum(fit_scale(scan[None], "log").enlargement != (1, 1) for scan in scans) <= 3
+    scans += [through_jpeg(scan, 50) for scan in scans if scan.dtype == np.uint8]
+    assert {fit_scale(scan[None], "log").enlargement for scan in scans} == {(1, 1)}
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -194,6 +195,11 @@ def test_the_enlargement_is_found(scan, kernel, factors):
     fitted = fit_scale(large[None])
     assert fitted.enlargement == pytest.approx(factors, rel=0.01)
     assert fitted.to_unit(large).shape == fitted.unit_shape(large.shape) == scan.shape
+
+
+def test_an_enlargement_is_found_under_jpeg(scan):
+    for factors in ((1, 2), (3, 3), (4, 4)):
+        assert fit_scale(through_jpeg(enlarge(scan, *factors), 75)[None]).enlargement == factors
 
 
 def test_coarse_speckle_without_a_ripple_is_found_and_clean_texture_is_not(scan):

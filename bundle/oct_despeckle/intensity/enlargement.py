@@ -26,9 +26,9 @@ OVERSHOOT = 1.16
 #: A ripple counts at this many times the median amplitude. Chance reaches about 5.
 LEAST_RIPPLE = 12.0
 #: Where to look for it, as multiples of the spectrum's factor. Coarse speckle in the original makes that too large.
-RIPPLE_RANGE = (0.67, 1.15)
-#: JPEG's blocks leave ripples of these periods, which are no usual factors.
-JPEG_PERIODS = (8 / 5, 8 / 3)
+RIPPLE_RANGE = (0.58, 1.15)
+#: JPEG's blocks ripple at every multiple of an eighth, within this factor of each other.
+JPEG_UNEVENNESS = 1.4
 
 
 def resample(image: Floats, shape: Sequence[int]) -> Floats:
@@ -67,6 +67,13 @@ def _factor_from_spectrum(lines: Floats) -> float:
     return float(OVERSHOOT / (BANDS[band] * 2 ** ((0.5 - before) / 4)))
 
 
+def _less_jpeg(amplitude: Floats) -> Floats:
+    """One and three eighths show how strong JPEG's ripple is, since no usual enlargement has both."""
+    eighth = len(amplitude) // 8
+    near_eighths = (np.arange(len(amplitude)) + 24) % eighth <= 48  # three cycles to each side, padded eightfold
+    return amplitude - near_eighths * JPEG_UNEVENNESS * min(amplitude[eighth], amplitude[3 * eighth])
+
+
 def _ripple_period(lines: Floats, about: float) -> float | None:
     """The exact factor: interpolated pixels are smoother the further they lie from the original ones."""
     size = 8 * lines.shape[1]
@@ -75,12 +82,10 @@ def _ripple_period(lines: Floats, about: float) -> float | None:
         roughness = np.abs(np.diff(lines, order)).mean(axis=0)
         usual = uniform_filter1d(roughness, 24)
         amplitude = np.abs(fft.fft((roughness - usual) / (usual + 1e-3 * usual.max() + 1e-300), size))
-        strength = np.maximum(strength, amplitude / (np.median(amplitude) + 1e-9))
+        strength = np.maximum(strength, _less_jpeg(amplitude) / (np.median(amplitude) + 1e-9))
     periods = size / np.maximum(np.arange(size), 1)
     likely = (periods >= max(about * RIPPLE_RANGE[0], LEAST_FACTOR)) & (periods <= about * RIPPLE_RANGE[1])
-    for period in JPEG_PERIODS:
-        likely &= np.abs(1 / periods - 1 / period) > 0.01
-    best = (strength * likely).argmax()
+    best = (strength * likely * periods).argmax()  # a scan enlarged twice has both ripples
     return float(periods[best]) if likely[best] and strength[best] >= LEAST_RIPPLE else None
 
 
