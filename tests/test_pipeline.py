@@ -110,7 +110,13 @@ def test_the_record_says_what_ran_and_the_methods_paragraph_repeats_it(small, tm
     )
     assert series["neighbours_used"] > 0
     assert "device 0" not in text + methods
-    for fact in ("2 OCT volumes", record["model_sha256"][:12], "2 steps", f"float32 on {series['engine']}", "Hu D"):
+    for fact in (
+        "2 OCT volumes",
+        record["model_sha256"][:12],
+        "2 steps",
+        f"float32, with the {series['engine']}",
+        "Hu D",
+    ):
         assert fact in methods
 
 

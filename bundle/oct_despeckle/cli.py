@@ -14,6 +14,9 @@ from oct_despeckle.errors import EXPECTED, InputError, print_error, user_path
 from oct_despeckle.locations import CONFIGS
 
 AXES = "one letter for each of the file's axes: s scans, d depth, w width, r repeats (default: found for you)"
+SCALE = "the grey scale of files that state none (default: found for you)"
+SPACING = "millimetres between scans, in depth and in width, for files that state none"
+DEVICE = "such as cpu or cuda:1 (default: a GPU if there is one)"
 
 
 class Parser(argparse.ArgumentParser):
@@ -48,31 +51,25 @@ def _show_defaults(command: argparse.ArgumentParser, config: str) -> None:
         action.help = action.help and action.help.format_map(defaults)
 
 
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--axes", help=AXES)
+    command.add_argument("--scale", choices=("auto", "log", "linear"), help=SCALE)
+    command.add_argument("--repeat-count", type=int, metavar="N", help="so many consecutive frames show one place")
+
+
 def _add_files(command: argparse.ArgumentParser) -> None:
     command.add_argument("dataset_dir", metavar="INPUT", type=Path, help="a file, a folder of B-scans, or a tree")
     command.add_argument("output_dir", metavar="OUTPUT", type=Path, help="a file, or a folder that will mirror INPUT")
     command.add_argument("--format", help="convert a folder's outputs, such as nii.gz, tif, png, dcm or vol")
-    command.add_argument("--axes", help=AXES)
-    command.add_argument(
-        "--scale",
-        choices=("auto", "log", "linear"),
-        help="the grey scale of files that state none (default: found for you)",
-    )
+    _add_reading(command)
     command.add_argument("--repeats", choices=("each", "combine"), help="what to do with repeated acquisitions")
-    command.add_argument("--repeat-count", type=int, metavar="N", help="so many consecutive frames show one place")
-    command.add_argument(
-        "--spacing",
-        type=float,
-        nargs=3,
-        metavar=("S", "D", "W"),
-        help="scan, depth and width steps in mm, if not stated",
-    )
+    command.add_argument("--spacing", type=float, nargs=3, metavar=("S", "D", "W"), help=SPACING)
     command.add_argument("--overwrite", action="store_true", help="replace edited outputs, and files of other origin")
 
 
 def _add_model(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", dest="model_dir", metavar="MODEL", type=Path, help="default: the shipped model")
-    command.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    command.add_argument("--device", help=DEVICE)
 
 
 def build_parser() -> Parser:
@@ -128,7 +125,7 @@ def build_parser() -> Parser:
     )
     command.add_argument("--axes", help=AXES)
     command.add_argument("--seed", type=seed, help="default: 0")
-    command.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    command.add_argument("--device", help=DEVICE)
 
     command = add("inspect", "list the volumes in a tree: shape, spacing, axes, noise and unreadable files")
     command.add_argument("source", metavar="INPUT", type=Path)
@@ -155,9 +152,11 @@ def build_parser() -> Parser:
     command.add_argument("--by-subject", action="store_true", help="pair by RAW's top-level folders, not by volume")
     command.add_argument("--scans", type=int, help="how many of each volume to score (default: 5)")
     command.add_argument("--t", type=step, metavar="auto|0..100", help="default: auto")
-    command.add_argument("--axes", help=AXES)
+    _add_reading(command)
     command.add_argument("--overwrite", action="store_true", help="replace earlier results")
-    _add_model(command)
+    several = "repeat it to compare several; `shipped` is the default one"
+    command.add_argument("--model", dest="models", metavar="MODEL", action="append", type=Path, help=several)
+    command.add_argument("--device", help=DEVICE)
 
     command = add("simulate", "make a speckled retinal volume and its truth")
     command.add_argument("folder", metavar="OUTPUT", type=Path, help="the folder for noisy.nii.gz and truth.nii.gz")

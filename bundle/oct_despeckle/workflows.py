@@ -23,7 +23,7 @@ def plain_errors() -> Iterator[None]:
         raise cause from cause.__cause__
 
 
-def parse(names: Sequence[str], **overrides: Any) -> ConfigParser:
+def parse(names: Sequence[str], /, **overrides: Any) -> ConfigParser:
     """The named configs, each laid over the last, with `overrides` on top.
 
     MONAI runs a string that starts with $ and follows one that starts with @ or %, so paths come as `Path`.
@@ -40,14 +40,14 @@ def parse(names: Sequence[str], **overrides: Any) -> ConfigParser:
     return parser
 
 
-def build(names: Sequence[str], ids: Sequence[str], **overrides: Any) -> list[Any]:
+def build(names: Sequence[str], ids: Sequence[str], /, **overrides: Any) -> list[Any]:
     """The components with these ids."""
     parser = parse(names, **overrides)
     with plain_errors():
         return [parser.get_parsed_content(component) for component in ids]
 
 
-def run(names: Sequence[str], **overrides: Any) -> None:
+def run(names: Sequence[str], /, **overrides: Any) -> None:
     """What `python -m monai.bundle run` does, less its messages and its first step, which finds this package."""
     config = parse(names)
     stages = ("initialize", config["run"].removeprefix("@"), "finalize")

@@ -37,7 +37,7 @@ def _sampling(settings: dict[str, Any], done: list[Row]) -> str:
     sampler = "the ancestral DDPM sampler [3]"
     if settings["sampler"] == "ddim":
         sampler = f"DDIM [3] in {'one step' if settings['steps'] == 1 else f'up to {settings["steps"]} steps'}"
-        sampler += f" (eta {settings['eta']:g})"
+        sampler += f" (eta {settings['eta']:g})" if settings["eta"] else ""
     seed = f", with seed {settings['seed']}" if settings["sampler"] == "ddpm" or settings["eta"] else ""
     choice = "matched to each image's measured noise" if settings["t"] == "auto" else f"set to {settings['t']}"
     steps = _spread([row["t"] for row in done])
@@ -57,7 +57,7 @@ def _treatment(settings: dict[str, Any], done: list[Row]) -> list[str]:
     if settings.get("display"):
         sentences.append("Results were saved on the display's grey scale.")
     if precision := _distinct(done, "precision"):
-        sentences.append(f"The network ran in {precision} on {_distinct(done, 'engine')}.")
+        sentences.append(f"The network ran in {precision}, with the {_distinct(done, 'engine')} engine.")
     return sentences
 
 

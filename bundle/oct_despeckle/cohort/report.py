@@ -13,7 +13,7 @@ from oct_despeckle.cohort.outcome import Outcome
 from oct_despeckle.cohort.outputs import OutputStore
 from oct_despeckle.cohort.records import hash_files
 from oct_despeckle.cohort.review import Processed
-from oct_despeckle.cohort.table import Row, as_csv, as_text, ranked_rows  # noqa: F401
+from oct_despeckle.cohort.table import Row, as_csv, ranked_rows
 from oct_despeckle.cohort.verdict import Facts, judged, outlier_reasons, shows_in_one_scan
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.atomic import staged, write_text

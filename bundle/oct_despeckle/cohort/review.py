@@ -1,5 +1,6 @@
 """What is worth knowing about one processed series: how it was read and treated, its figures and its verdict."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.cohort.quality import measure
 from oct_despeckle.cohort.sources import Source
 from oct_despeckle.cohort.verdict import Facts, judged, reasons, worse
+from oct_despeckle.errors import InputError
 from oct_despeckle.files.volume import Volume
 from oct_despeckle.inference.inferer import DespeckleResult
 from oct_despeckle.intensity.scale import Scale, fit_scale
@@ -56,4 +58,15 @@ def describe(series: Processed, source: Source, *, judge: bool) -> Facts:
         return judged(facts, ["the result has another shape than the input, so the two could not be compared"])
     repeats = [facts | measure(*repeat) for repeat in zip(series.before, series.after, series.scales, strict=True)]
     facts = max(repeats, key=worse)
-    return judged(facts, [*reasons(facts), *volume.doubts])
+    return judged(facts, [*reasons(facts), *volume.doubts, *_against_the_flag(series)])
+
+
+def _against_the_flag(series: Processed) -> list[str]:
+    """The user's scale is followed, and doubted if the speckle clearly says otherwise."""
+    used = series.scales[0]
+    if series.runs and used.stated and not series.volume.scale:
+        with suppress(InputError):  # which says that the speckle fits either
+            guess = fit_scale(series.before[0])
+            if guess.linear != used.linear and (guess.margin or 0) >= 1:
+                return [f"--scale {used.facts['scale']} is followed, but its speckle is {guess.facts['scale']}"]
+    return []

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import median_filter, uniform_filter
+from scipy.ndimage import median_filter
 
 from oct_despeckle.arrays import Floats
-from oct_despeckle.cohort.quality import surface, under
+from oct_despeckle.cohort.quality import levels, surface, tissue_level, under
 from oct_despeckle.cohort.review import Processed
 from oct_despeckle.pictures import to_picture
 
 #: Scans are shown at full resolution up to this many pixels a side.
 LONGEST_SIDE = 4096
 #: High enough to leave speckle as it is, to the eye.
-JPEG_QUALITY = 80
+JPEG_QUALITY = 70
 #: Fewer scans make no en-face picture, and more are thinned to this many.
 EN_FACE_SCANS = (8, 512)
 #: The slab starts this many rows under the surface, and has this share of a scan's rows: about the nerve fibres.
@@ -24,14 +24,14 @@ SLAB_START, SLAB_SHARE = 2, 0.015
 
 
 def _address(unit: Floats) -> str:
-    picture, buffer = to_picture(np.nan_to_num(unit)), io.BytesIO()
+    picture, buffer = to_picture(unit), io.BytesIO()
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.BOX)
     picture.save(buffer, "JPEG", quality=JPEG_QUALITY)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 def _scan(series: Processed, index: int) -> dict[str, Any]:
-    noisy, clean = (series.scales[0].to_unit_full_size(side[0, index]) for side in (series.before, series.after))
+    noisy, clean = (levels(side[0, index], series.scales[0]) for side in (series.before, series.after))
     removed = noisy - clean
     views = {"before": noisy, "after": clean, "removed": removed / (3 * removed.std() + 1e-6)}
     facts: dict[str, Any] = {"number": index + 1}
@@ -46,8 +46,8 @@ def _en_face(series: Processed) -> dict[str, Any]:
     scans, rows, columns = series.before.shape[1:]
     depth, lines = max(2, round(SLAB_SHARE * rows)), []
     for index in range(0, scans, -(-scans // EN_FACE_SCANS[1])):
-        pair = [series.scales[0].to_unit_full_size(side[0, index]) for side in (series.before, series.after)]
-        top = median_filter(surface(uniform_filter(pair[1], (1, 5))), 15) + SLAB_START
+        pair = [levels(side[0, index], series.scales[0]) for side in (series.before, series.after)]
+        top = median_filter(surface(pair[1], tissue_level(pair[1])[1]), 15) + SLAB_START
         lines.append([under(scan, top, depth).mean(axis=0) for scan in pair])
     before, after = np.array(lines).swapaxes(0, 1)
     low, high = np.percentile(before, [1, 99])

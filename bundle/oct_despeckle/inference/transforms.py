@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from monai.transforms import Transform
 
-from oct_despeckle.align.transforms import combine_repeats
+from oct_despeckle.align.repeats import combine_repeats
 from oct_despeckle.arrays import Array
 from oct_despeckle.cohort.discovery import discover
 from oct_despeckle.cohort.methods import COMBINED
@@ -84,7 +84,10 @@ class LoadImageVolumed(Transform):
             raise InputError("holds repeated acquisitions; pass --repeats each or combine")
         if self.repeats == "each":
             return volume
-        return combined(volume, combine_repeats(volume.scans)).noting(f"{len(volume.scans)} {COMBINED}")
+        mean = combine_repeats(volume.scans, volume.scale or self.scale)
+        spoiled = ", ".join(f"frame {repeat + 1} of scan {scan + 1}" for scan, repeat in mean.left_out)
+        notes = [f"{len(volume.scans)} {COMBINED}", *[f"left out as spoiled: {spoiled}"] * bool(spoiled)]
+        return combined(volume, mean.scans).noting(*notes)
 
     def __call__(self, data: Mapping[str, Any]) -> Any:
         if "source" in data:

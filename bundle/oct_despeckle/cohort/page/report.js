@@ -5,7 +5,7 @@ const PAGE = 100; // rows in the table at a time, however large the cohort
 const $ = (id) => document.getElementById(id);
 const cases = JSON.parse($("data").textContent).map((row, rank) => ({ reasons: [], notes: [], ...row, rank }));
 const hasNames = cases.some((row) => row.input);
-const fixed = (digits) => (value) => value?.toFixed(digits) ?? "";
+const fixed = (digits) => (value) => value?.toFixed(digits).replace(/^-(?=[0.]+$)/, "") ?? "";
 const label = (row) => `${row.case}${row.of > 1 ? `.${row.series}` : ""}`;
 const reason = (row) => row.reasons.join("; ");
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
@@ -90,11 +90,11 @@ function facts(row) {
   if (!row.shape) return "";
   const size = `${row.shape}, axes ${row.axes}`;
   const figures = [
-    `removed ${row.noise_removed.toFixed(1)} %`,
-    `structure ${row.residual_structure.toFixed(2)}`,
-    `shift ${row.mean_shift.toFixed(2)} %`,
+    `removed ${fixed(1)(row.noise_removed)}\u00a0%`,
+    `structure ${fixed(2)(row.residual_structure)}`,
+    `shift ${fixed(2)(row.mean_shift)}\u00a0%`,
   ];
-  return [size, ...(row.t == null ? [] : [`t = ${row.t}`]), ...figures, ...row.notes].join(" · ");
+  return [size, ...(row.t == null ? [] : [`t = ${row.t}`]), ...(row.mean_shift == null ? [] : figures), ...row.notes].join(" · ");
 }
 
 function drawCase(row) {
@@ -208,3 +208,4 @@ $("scan-on").onclick = keys.ArrowRight;
 
 wipeTo(50);
 arrange();
+select(Math.max(0, state.shown.findIndex((row) => row.state === "check")));
