@@ -1,7 +1,9 @@
 """Each file is written by its format's own library, taken through the command, and read back by that library."""
 
 import itertools
+import os
 import re
+import sys
 
 import imagecodecs
 import nibabel
@@ -11,9 +13,12 @@ import SimpleITK as sitk
 import tifffile
 from PIL import Image
 
-from helpers import load, save_folder, save_nifti, visible_files
-from oct_despeckle import denoise
+from helpers import load, python, save_folder, save_nifti, visible_files
+from oct_despeckle import InputError, denoise
+from oct_despeckle.files.public import read, write
 from oct_despeckle.files.reading import read_volumes
+from oct_despeckle.files.registry import data_file_for
+from oct_despeckle.files.volume import Volume
 from oct_despeckle.simulation.volumes import simulate
 
 AFFINE = np.array([[0, 0.004, 0, 5], [-0.012, 0, 0, -3], [0, 0, 0.05, 2], [0, 0, 0, 1]])
@@ -199,3 +204,96 @@ def test_repeats_are_combined_or_denoised_each_as_asked(tmp_path, cli, refusal, 
     cli("denoise", source, tmp_path / f"mean{suffix}", "--repeats", "combine", "--t", 0)
     mean = load(tmp_path / f"mean{suffix}")
     assert (mean - made.truth[:2]).std() < 0.65 * (repeats[0] - made.truth[:2]).std()
+
+
+def test_a_tiff_without_a_compression_tag_is_read(small, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", small[0], imagej=True)
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        at = file.pages.first.tags["Compression"].offset
+    content = bytearray((tmp_path / "a.tif").read_bytes())
+    content[at : at + 2] = (260).to_bytes(2, "little")  # a number that means nothing
+    (tmp_path / "a.tif").write_bytes(content)
+    write(tmp_path / "b.tif", read(tmp_path / "a.tif"))
+    assert np.array_equal(tifffile.imread(tmp_path / "b.tif"), small[0])
+
+
+def test_an_ome_tiff_does_not_point_back_to_its_input(small, tmp_path):
+    tifffile.imwrite(tmp_path / "in.ome.tif", small, metadata={"axes": "ZYX"})
+    text = tifffile.tiffcomment(tmp_path / "in.ome.tif")
+    uuid = re.search(r'UUID="([^"]*)"', text)[1]
+    pointing = text.replace('PlaneCount="6"/>', f'PlaneCount="6"><UUID FileName="in.ome.tif">{uuid}</UUID></TiffData>')
+    assert pointing != text
+    tifffile.tiffcomment(tmp_path / "in.ome.tif", pointing)
+    write(tmp_path / "out.ome.tif", read(tmp_path / "in.ome.tif"))
+    with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
+        assert file.is_ome and uuid not in file.ome_metadata and "in.ome.tif" not in file.ome_metadata
+        assert np.array_equal(file.asarray(), small)
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        "space: LPS\nspace directions: (12,0,0) (0,4,0) (0,0,50)\nspace origin: (1000,0,0)\n"
+        'space units: "um" "um" "um"',
+        'spacings: 12 4 0.05\nunits: "µm" "microns" "mm"',
+    ],
+)
+def test_nrrd_units_are_converted_or_kept(small, tmp_path, geometry):
+    header = f"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 48 80 6\n{geometry}\nencoding: raw\n\n"
+    (tmp_path / "a.nrrd").write_bytes(header.encode() + small.tobytes())
+    for name in ("b.nrrd", "b.mha", "b.nii"):
+        write(tmp_path / name, read(tmp_path / "a.nrrd"))
+        assert read(tmp_path / name).spacing == pytest.approx((0.05, 0.004, 0.012))
+    for name in ("b.mha", "b.nii"):
+        image = sitk.ReadImage(tmp_path / name)
+        assert (*image.GetSpacing(), image.GetOrigin()[0]) == pytest.approx(
+            (0.012, 0.004, 0.05, geometry.count("origin"))
+        )
+    assert sitk.ReadImage(tmp_path / "b.nrrd").GetSpacing()[:2] == (12, 4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse names that are not UTF-8")
+def test_names_that_would_crash_itk_are_read_and_written(small, tmp_path):
+    """In a process of its own, since a failure ends it."""
+    for suffix in (".mhd", ".nhdr", ".nrrd", ".mha"):
+        sitk.WriteImage(sitk.GetImageFromArray(small), tmp_path / f"a{suffix}")
+        for name in (b"5%s", b"M\xfcller"):
+            content = (tmp_path / f"a{suffix}").read_bytes().replace(b"a.raw", name + b".raw")
+            (tmp_path / os.fsdecode(name + suffix.encode())).write_bytes(content)
+            (tmp_path / os.fsdecode(name + b".raw")).write_bytes(small.tobytes())
+    code = """if True:
+        import pathlib, sys
+        from oct_despeckle.files.public import read, write
+        for path in list(pathlib.Path(sys.argv[1]).glob("*.[mn]*")):
+            write(path.parent / f"out {path.name}" / path.name, read(path))
+            print(read(path.parent / f"out {path.name}" / path.name).array.sum())
+    """
+    result = python("-c", code, tmp_path)
+    assert result.stdout.split() == [str(small.sum())] * 12, result.stderr
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(copied_plainly(tmp_path / "out 5%s.mhd"))), small)
+
+
+def copied_plainly(folder):
+    """The header in the folder, under a plain name, beside the data file that it names."""
+    plain = folder.rename(folder.with_name("plain"))
+    return (plain / "5%s.mhd").rename(plain / "a.mhd")
+
+
+@pytest.mark.parametrize("suffix", [".mha", ".mhd", ".nrrd", ".nhdr"])
+def test_compressed_pixels_that_fail_their_checksum_are_refused(small, tmp_path, suffix):
+    sitk.WriteImage(sitk.GetImageFromArray(small), tmp_path / f"a{suffix}", useCompression=True)
+    assert np.array_equal(read(tmp_path / f"a{suffix}").array, small)
+    data = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    content = bytearray(data.read_bytes())
+    content[-3000:-2950] = bytes(50)
+    data.write_bytes(content)
+    with pytest.raises(InputError, match=f"a{suffix}: truncated or damaged"):
+        read(tmp_path / f"a{suffix}")
+
+
+@pytest.mark.parametrize("name", ["a.mhd", "z.nhdr", "5%s.mhd"])
+def test_a_header_appears_only_after_its_data(small, tmp_path, monkeypatch, name):
+    replace, published = os.replace, []
+    monkeypatch.setattr(os, "replace", lambda source, target: (replace(source, target), published.append(target)))
+    write(tmp_path / name, Volume(small, "sdw"))
+    assert published == [data_file_for(tmp_path / name), tmp_path / name]

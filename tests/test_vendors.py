@@ -1,39 +1,21 @@
 import json
-import struct
+import sys
+import zipfile
 
 import h5py
 import nibabel
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.io import savemat
 
 from helpers import load, visible_files
+from oct_despeckle import InputError
+from oct_despeckle.files.public import read
 from oct_despeckle.files.reading import read_volumes
+from oct_despeckle.files.volume import NotBScans
 from oct_despeckle.intensity.scale import fit_scale
-
-
-def e2e(series):
-    """A file with a directory and these series, each an eye and its scans as 16-bit words."""
-    chunks = []
-    for number, (eye, scans) in enumerate(series):
-        chunks.append((number, -1, 0, 11, bytes(14) + eye + bytes(12)))
-        for index, words in reversed(list(enumerate(scans))):
-            chunks.append(
-                (number, 2 * index, 1, 0x40000000, struct.pack("<5I", 0, 0, 0, *words.shape) + words.tobytes())
-            )
-    head = lambda magic: struct.pack("<12sI20x", magic, 100)  # noqa: E731
-    entries, body = b"", b""
-    for number, index, is_scan, kind, content in chunks:
-        start = 140 + 44 * len(chunks) + len(body)
-        entries += struct.pack(
-            "<7IiHHII", 140 + len(entries), start, len(content), 0, 1, 1, number, index, 0, 0, kind, 0
-        )
-        body += struct.pack(
-            "<12s8IiHHII", b"MDbData", 0, 0, start, len(content), 0, 1, 1, number, index, is_scan, 0, kind, 0
-        )
-        body += content
-    directories = [head(magic) + struct.pack("<4I", len(chunks), 88, 0, 0) for magic in (b"MDbMDir", b"MDbDir")]
-    return head(b"CMDb") + b"".join(directories) + entries + body
+from samples import bioptigen, e2e
 
 
 def test_each_e2e_series_gets_an_output_with_its_eye(small, tmp_path, cli):
@@ -65,29 +47,6 @@ def test_zeiss_cubes_are_read_in_either_layout(small, tmp_path, contiguous):
     assert volume.laterality == "L"
 
 
-def bioptigen(scans):
-    def field(key, value):
-        value = {int: struct.Struct("<I").pack, float: struct.Struct("<d").pack, bytes: bytes}[type(value)](value)
-        return struct.pack("<I", len(key)) + key.encode() + struct.pack("<I", len(value)) + value
-
-    count, depth, width = scans.shape
-    header = {"FRAMEHEADER": b"", "FRAMECOUNT": count, "LINECOUNT": width, "LINELENGTH": depth, "SAMPLEFORMAT": 2}
-    header |= {
-        "DESCRIPTION": b"x",
-        "XMIN": 0.0,
-        "XMAX": 1.0,
-        "XCAPTION": b"x",
-        "YMIN": 0.0,
-        "YMAX": 1.0,
-        "YCAPTION": b"y",
-    }
-    header |= {"SCANTYPE": 1, "SCANDEPTH": 1.6, "SCANLENGTH": 4.8, "AZSCANLENGTH": 4.8, "ELSCANLENGTH": 3.0}
-    header |= {"OBJECTDISTANCE": 0.0, "SCANANGLE": 0.0, "SCANS": count, "FRAMES": 1, "DOPPLERFLAG": 0, "CONFIG": b"x"}
-    frame = {"FRAMEDATA": b"", "FRAMEDATETIME": bytes(16), "FRAMETIMESTAMP": 0.0, "FRAMELINES": width}
-    blocks = [header, *(frame | {"FRAMESAMPLES": scan.T.astype("<u2").tobytes()} for scan in scans)]
-    return bytes(6) + b"".join(b"".join(field(*item) for item in block.items()) + bytes(4) for block in blocks)
-
-
 def test_bioptigen_is_read_with_its_spacing_and_refused_when_cut_off(small, tmp_path, refusal):
     (tmp_path / "a_OD_V.OCT").write_bytes(bioptigen(small))
     (volume,) = read_volumes([tmp_path / "a_OD_V.OCT"])
@@ -97,13 +56,17 @@ def test_bioptigen_is_read_with_its_spacing_and_refused_when_cut_off(small, tmp_
     assert "truncated" in refusal("denoise", tmp_path / "cut.oct", tmp_path / "out")
 
 
+def save_v73(path, images, kind):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("images", data=images.T).attrs["MATLAB_class"] = np.bytes_(kind)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
 def test_matlab_scans_are_found_among_other_variables(small, tmp_path, cli):
     images, labels = small.transpose(1, 2, 0), np.repeat(np.arange(4.0), 20)[:, None] * np.ones(48)
     savemat(tmp_path / "v5.mat", {"images": images, "age": 70, "layers": labels})
-    with h5py.File(tmp_path / "v73.mat", "w", userblock_size=512) as file:
-        file.create_dataset("images", data=images.T).attrs["MATLAB_class"] = np.bytes_("uint8")
-    with (tmp_path / "v73.mat").open("r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+    save_v73(tmp_path / "v73.mat", images, "uint8")
     for name in ("v5", "v73"):
         cli("denoise", tmp_path / f"{name}.mat", tmp_path / "out", "--t", 0)
         assert np.array_equal(load(tmp_path / f"out/{name}.nii.gz"), small)
@@ -142,3 +105,100 @@ def test_the_real_e2e_is_refused_as_incomplete_and_its_scan_reads_once_mended(re
     words = np.frombuffer(source.read_bytes()[428:], "<u2").reshape(1, 496, 512)
     (tmp_path / "mended.e2e").write_bytes(e2e([(b"L", words)]))
     assert fit_scale(load(tmp_path / "mended.e2e")).floor
+
+
+def test_an_e2es_registration_lines_its_scans_up(small, tmp_path):
+    shown = small[0].astype("<u2") * 64 + 45 * 1024
+    rows, columns = np.indices(shown.shape)
+    moves = [
+        (0, 0, 0),
+        (3, -5, 0),
+        (0, 2, 0.25),
+    ]  # across, down and slope, from the shown scan to the stored one
+    stored, registrations = [], np.zeros((3, 25), "<f4")
+    for (across, down, slope), floats in zip(moves, registrations, strict=True):
+        floats[[1, 3, 7, 8, 9]] = 1, across, np.arctan(slope * 1.001), 1, down
+        from_rows = rows - down - np.rint(1.001 * slope * (columns - 24)).astype(int)
+        stored.append(shown[from_rows % 80, (columns - across) % 48].astype("<u2"))
+    (tmp_path / "a.e2e").write_bytes(e2e([(b"R", stored)], registrations))
+    scans = read(tmp_path / "a.e2e").array
+    assert ((scans == scans[0]) | np.isnan(scans)).all()
+    assert np.isnan(scans[1]).sum() == 80 * 48 - 75 * 45
+    assert np.isnan(scans[2]).mean() < 0.1
+
+
+def test_one_of_several_series_must_be_chosen(small, tmp_path):
+    words = small.astype("<u2") * 64 + 45 * 1024
+    (tmp_path / "a.e2e").write_bytes(e2e([(b"R", words), (b"L", words[:2])]))
+    with pytest.raises(InputError, match="holds 2 series; pass series="):
+        read(tmp_path / "a.e2e")
+    assert read(tmp_path / "a.e2e", series=2).laterality == "L"
+
+
+@pytest.mark.parametrize(("count", "width"), [(4, 512), (10, 512), (2, 1024)])
+def test_zeiss_files_of_a_few_lines_are_read(eye, rng, tmp_path, count, width):
+    lines = np.array([Image.fromarray(eye.truth[0]).resize((width, 1024))] * count) * np.linspace(0.7, 1, width)
+    lines = (lines + rng.normal(0, 9, lines.shape)).clip(0, 255).astype(np.uint8)
+    lines[:, ::-1, ::-1].tofile(tmp_path / "P1_Macular Cube 512x128_OD_hidef.img")
+    assert np.array_equal(read(tmp_path / "P1_Macular Cube 512x128_OD_hidef.img").array, lines)
+
+
+def test_files_that_say_they_are_flow_are_skipped(small, tmp_path):
+    (tmp_path / "P1_Angiography 3x3 mm_OD_FlowCube_z.img").write_bytes(bytes(100))
+    savemat(tmp_path / "a.mat", {"octaFlow": small.transpose(1, 2, 0)})
+    for path in tmp_path.iterdir():
+        with pytest.raises(NotBScans, match="flow"):
+            read(path)
+    savemat(tmp_path / "a.mat", {"OCTA": small[::-1].transpose(1, 2, 0), "OCT": small.transpose(1, 2, 0)})
+    assert np.array_equal(read(tmp_path / "a.mat").array, small)
+
+
+def test_a_complex_mat_is_read_as_its_magnitude(small, rng, tmp_path):
+    amplitude = 10 ** (small.transpose(1, 2, 0) / 100)
+    field = amplitude * np.exp(2j * np.pi * rng.random(amplitude.shape))
+    savemat(tmp_path / "v5.mat", {"images": field})
+    save_v73(tmp_path / "v73.mat", field.view([("real", "f8"), ("imag", "f8")]), "double")
+    for path in tmp_path.iterdir():
+        assert read(path).scale == "linear"
+        np.testing.assert_allclose(read(path).array, amplitude.transpose(2, 0, 1))
+
+
+def test_bioptigens_own_repeats_are_laid_out_when_asked_and_otherwise_mentioned(small, tmp_path):
+    (tmp_path / "a.oct").write_bytes(bioptigen(small, repeats=3))
+    assert "3 repeats of each scan" in read(tmp_path / "a.oct").notes[0]
+    for asked in ({"own_repeats": True}, {"repeat_count": 2}):
+        (volume,) = read_volumes([tmp_path / "a.oct"], **asked)
+        assert np.array_equal(volume.scans[:, 1], small[3:])
+        assert (volume.spacing_of("s"), len(volume.notes)) == (1.5, "repeat_count" in asked)
+
+
+def test_other_makers_oct_files_are_unsupported_not_damaged(rng, tmp_path):
+    with zipfile.ZipFile(tmp_path / "Thorlabs", "w") as archive:
+        archive.writestr("Header.xml", "<Ocity/>")
+    rng.random(9000, np.float32).tofile(tmp_path / "Optovue")
+    for maker in ("Thorlabs", "Optovue"):
+        with pytest.raises(InputError, match=f"a.oct: .*{maker}.* unsupported; export"):
+            read((tmp_path / maker).rename(tmp_path / "a.oct"))
+
+
+def test_a_topcon_file_is_known_by_its_content(real_data, tmp_path):
+    for kind, other in (("fda", "fds"), ("fds", "fda")):
+        source = real_data / f"formats/{kind}_minimized.{kind}"
+        (tmp_path / f"a.{other}").write_bytes(source.read_bytes())
+        assert np.array_equal(read(tmp_path / f"a.{other}").array, read(source).array)
+
+
+@pytest.mark.parametrize(
+    ("name", "library"), [("a.mat", "h5py"), ("a.vol", "eyepy"), ("a.oct", "oct-converter"), ("a.fda", "oct-converter")]
+)
+def test_a_missing_library_is_named_with_the_python_that_has_it(small, tmp_path, monkeypatch, name, library):
+    save_v73(tmp_path / "a.mat", small, "uint8")
+    (tmp_path / "a.vol").write_bytes(b"HSF-OCT-103".ljust(3000, b"\0"))
+    (tmp_path / "a.oct").write_bytes(bioptigen(small))
+    (tmp_path / "a.fda").write_bytes(b"FOCTFDA")
+    module = library.replace("-", "_")
+    for loaded in [one for one in sys.modules if one.startswith((module, "oct_despeckle.files.formats.topcon"))]:
+        monkeypatch.delitem(sys.modules, loaded)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=rf"{name}: needs {library}, .* use Python 3\.14"):
+        read(tmp_path / name)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, grey_opening
 
 from oct_despeckle.arrays import Array
 from oct_despeckle.files.volume import NotBScans
@@ -13,8 +13,8 @@ from oct_despeckle.files.volume import NotBScans
 TINTED, DRAWN = 0.04, 0.12
 #: A scan is at least this much of what a picture shows, even with a photograph beside it.
 LEAST_GREY = 0.15
-#: Half the width of the thickest drawn line, in pixels.
-LINE_REACH = 4
+#: In pixels. Anything thicker is a picture of its own.
+THICKEST_LINE = 8
 
 
 def _chroma(pixels: Array) -> Array:
@@ -34,6 +34,11 @@ class Channels:
     alpha: Array | None
     tinted: Array | None = None
     drawn: Array | None = None
+
+    def fits(self, grey: Array) -> bool:
+        """Whether these channels can belong to that array, which a user may have cropped or converted."""
+        planes = (self.alpha, None if self.tinted is None else self.tinted[..., 0])
+        return all(plane is None or (plane.size, plane.dtype) == (grey.size, grey.dtype) for plane in planes)
 
     def expand(self, grey: Array) -> Array:
         """What was drawn stays as it was, and other pixels keep their tint."""
@@ -57,9 +62,10 @@ def _is_photograph(colour: Array, white: float) -> bool:
 def _fill_lines(grey: Array, drawn: Array) -> None:
     """The nearest tissue stands in for a line, which the network would otherwise spread into its surroundings."""
     for index in np.ndindex(grey.shape[:-2]):
-        if drawn[index].any() and not drawn[index].all():
-            distance, nearest = distance_transform_edt(drawn[index], return_indices=True)
-            grey[index] = np.where(distance <= LINE_REACH, grey[index][tuple(nearest)], grey[index])
+        lines = drawn[index] & ~grey_opening(drawn[index], size=(THICKEST_LINE + 1,) * 2)
+        if lines.any() and not drawn[index].all():
+            nearest = distance_transform_edt(drawn[index], return_distances=False, return_indices=True)
+            grey[index][lines] = grey[index][tuple(nearest[:, lines])]
 
 
 def to_grey(pixels: Array) -> tuple[Array, Channels]:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from oct_despeckle.arrays import Array
-from oct_despeckle.files.layers import find_layers
+from oct_despeckle.files.layers import LAYERED, find_layers
 from oct_despeckle.files.volume import Volume
 
 FLOW = "angiography (flow), whose capillaries despeckling would erase"
@@ -37,14 +37,19 @@ def _is_label_map(array: Array) -> bool:
     return bool((lines[..., 1:] == lines[..., :-1]).mean() > 0.85)
 
 
-def what_else(volume: Volume, *, trust_axes: bool) -> str:
-    """What the pixels clearly are, if not B-scans. With `trust_axes`, the user has said that one of them is depth."""
+def what_else(volume: Volume, *, trust_axes: bool, among_others: bool) -> str:
+    """What the pixels are, if not B-scans.
+
+    With `trust_axes`, the user has said that one axis is depth. A picture is left out if it clearly has no layers;
+    one that lies `among_others` that are larger, unless it clearly has some.
+    """
     array = volume.array
     if _is_label_map(array):
         return "a label map, not B-scans"
-    if volume.axes or volume.panel or trust_axes:
-        return ""
     picture = array[..., 1] if array.shape[2:] == (3,) else array  # an array's last three may be colours
-    if picture.ndim == 2 and find_layers(picture).is_fundus:
-        return "an image without layers, not a B-scan (--axes dw says that it is one)"
+    if volume.axes or volume.panel or trust_axes or picture.ndim > 2:
+        return ""
+    layers = find_layers(picture)
+    if layers.is_fundus or (among_others and not layers.is_banded and max(layers.down, layers.across) < LAYERED):
+        return "an image without layers, not a B-scan" + ("" if among_others else " (--axes dw says that it is one)")
     return ""

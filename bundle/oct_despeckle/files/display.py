@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from oct_despeckle.arrays import Array, Floats
-from oct_despeckle.files.volume import SERIES, Volume
+from oct_despeckle.files.volume import INVALID_ABOVE, SERIES, Volume
 
 #: Heidelberg's files hold intensities from 0 to 1, and its viewer shows their fourth root.
 FOURTH_ROOT = ("heidelberg_vol", "heidelberg_e2e")
@@ -20,7 +20,7 @@ SAMPLED_PIXELS = 1_000_000
 def _window(scans: Array, linear: bool) -> Callable[[Floats], Floats]:
     """From the scans' values to 0 for black and 1 for white."""
     sample = scans.flat[:: scans.size // SAMPLED_PIXELS | 1].astype(np.float64)
-    sample = sample[np.abs(sample) < 1e37]
+    sample = sample[np.abs(sample) < INVALID_ABOVE]
     if sample.size:  # fill values and bars lie at the extremes
         sample = sample[(sample > max(sample.min(), 0 if linear else -np.inf)) & (sample < sample.max())]
     if not sample.size:
@@ -29,6 +29,10 @@ def _window(scans: Array, linear: bool) -> Callable[[Floats], Floats]:
     if linear:
         return lambda scan: np.log(scan / black) / np.log(white / black)
     return lambda scan: (scan - black) / (white - black)
+
+
+def _as_grey_levels(volume: Volume) -> Volume:
+    return replace(volume, rescale=(1.0, 0.0), colour=None, scale="log")
 
 
 def displayed(volume: Volume, *, linear: bool) -> Volume:
@@ -42,8 +46,8 @@ def displayed(volume: Volume, *, linear: bool) -> Volume:
     with np.errstate(all="ignore"):
         for index in np.ndindex(frames.shape[:2]):
             scan = frames[index].astype(np.float64)
-            levels = np.nan_to_num(np.where(scan < 1e37, brightness(scan), 0))
+            levels = np.nan_to_num(np.where(scan < INVALID_ABOVE, brightness(scan), 0))
             shown[index] = np.rint(255 * levels.clip(0, 1))
-    plain = {"rescale": (1.0, 0.0), "colour": None, "scale": "log"}
-    header = [replace(file, **plain) for file in volume.header] if volume.format == SERIES else volume.header
-    return replace(volume, header=header, **plain).with_frames(shown)  # type: ignore[arg-type]
+    if volume.format == SERIES:
+        volume = replace(volume, header=[_as_grey_levels(file) for file in volume.header])
+    return _as_grey_levels(volume).with_frames(shown)

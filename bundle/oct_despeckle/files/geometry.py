@@ -73,7 +73,7 @@ def place_scans(volume: Volume) -> Volume:
     places = volume.positions[:: volume.repeat_count if "r" in volume.axes else 1]
     if note := unevenness(places):
         return with_step(volume, "s", None).noting(f"{note}, so the spacing between them is unknown")
-    return with_step(volume, "s", float(np.linalg.norm(places[-1] - places[0])) / (len(places) - 1) or None)
+    return with_step(volume, "s", float(np.linalg.norm(places[-1] - places[0])) / max(len(places) - 1, 1) or None)
 
 
 def add_spacing(volume: Volume, spacing: Sequence[float]) -> Volume:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oct_despeckle.arrays import Array, Floats
+from oct_despeckle.files.volume import INVALID_ABOVE
 
 #: A picture is averaged down to about this many cells along its shorter side, which leaves anatomy and little speckle.
 CELLS = 40
@@ -17,7 +18,9 @@ LAYERED = 2.4
 #: A bright band this strong is a retina, however steep. A fundus's vessels are dark.
 BANDED = 2.5
 #: With less structure than this, a picture is too noisy to be called anything.
-STRUCTURED = 4.0
+STRUCTURED = 2.0
+#: The least value is a fill value if it lies this share of the range below all others.
+FILL_GAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,18 +48,30 @@ class Layers:
     @property
     def is_fundus(self) -> bool:
         """It clearly shows something, and that has no layers either way."""
-        return self.structure > STRUCTURED and max(self.down, self.across) < LAYERED and not self.is_banded
+        share = self.structure / (self.structure + 4)  # noise hides layers, so in a noisy picture less evidence will do
+        has_layers = self.is_banded or max(self.down, self.across) > 1 + (LAYERED - 1) * share
+        return self.structure > STRUCTURED and not has_layers
+
+
+def _without_fill(image: Array) -> Floats:
+    """NaN for bars, borders and fill values, which lie at the extremes. A floor that is clipped to black stays."""
+    values = image.astype(np.float32)
+    values[~(np.abs(values) < INVALID_ABOVE)] = np.nan
+    if np.isnan(values).all():
+        return values
+    values[values == np.nanmax(values)] = np.nan
+    least = values == np.nanmin(values, initial=np.inf)
+    rest = values[values > np.nanmin(values, initial=np.inf)]
+    if not rest.size or rest.min() - values[least][0] > FILL_GAP * np.ptp(rest):
+        values[least] = np.nan
+    values[least.all(axis=1)] = np.nan
+    values[:, least.all(axis=0)] = np.nan
+    return values
 
 
 def tissue(image: Array) -> Floats:
-    """From 0 to 1 on a log-like scale. Bars, borders and fill values lie at the extremes, and become NaN."""
-    values = image.astype(np.float32)
-    values[~(np.abs(values) < 1e37)] = np.nan
-    if np.isnan(values).all():
-        return values
-    for extreme in (np.nanmin(values), np.nanmax(values)):
-        at = values == extreme
-        values[at & np.roll(at, 1, 0) & np.roll(at, 1, 1) | at & np.roll(at, -1, 0) & np.roll(at, -1, 1)] = np.nan
+    """From 0 to 1 on a log-like scale, and NaN where there is no measurement."""
+    values = _without_fill(image)
     sample = values.ravel()[:: values.size // 20_000 | 1]
     sample = sample[~np.isnan(sample)]
     low, middle, high = np.percentile(sample, (0.5, 50, 99.5)) if sample.size else (0, 0, 0)

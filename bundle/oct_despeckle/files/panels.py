@@ -1,33 +1,44 @@
 """The B-scan in a picture that also shows the fundus beside it, as viewers export them."""
 
 import numpy as np
-from scipy.ndimage import binary_opening, median_filter
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import binary_opening, maximum_filter1d
 
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.files.layers import LAYERED, Layers, find_layers
 
-#: Rows are averaged into this many strips, which weakens speckle and leaves a seam as it is.
-STRIPS = 32
+#: Rows are judged in this many strips. A seam crosses them all, and a shadow only the few that hold tissue.
+STRIPS = 16
 #: Neither panel is narrower than this share of the picture, or than this many pixels.
 NARROWEST_SHARE, NARROWEST = 0.1, 32
-#: Brightness jumps this many times more at a seam than between the columns near it.
-SEAM = 3.0
+#: This many columns on each side are compared, and at a seam they differ this many times more than is usual.
+REACH, SEAM = 8, 4.0
 MOST_SEAMS = 4
+#: The least correlation of depth profiles that show the same layers.
+SAME_LAYERS = 0.45
 #: A gutter is at least this many lines, each varying by less than this share of the picture's range.
 GUTTER, BLANK = 3, 0.01
 
 
-def _seams(picture: Floats) -> list[int]:
-    """Columns at which most strips jump and stay there, the strongest first. A drawn line jumps back at once."""
+def _seams(picture: Floats, blank: float) -> list[int]:
+    """Where a gutter starts, and then where the brightness or the grain of most strips changes, the strongest first.
+
+    The measure is the log of the ratio by which a strip's variance falls when each side gets a Gaussian of its own.
+    """
     height, width = len(picture) // STRIPS, picture.shape[1]
-    strips = picture[: height * STRIPS].reshape(STRIPS, height, width).mean(axis=1)
-    padded = np.pad(strips, ((0, 0), (3, 3)), mode="edge")
-    steps = np.abs(padded[:, 3:-3] - padded[:, 2:-4])
-    lasting = np.median(np.minimum(steps, np.abs(padded[:, 5:-1] - padded[:, :-6])), axis=0)
-    usual = median_filter(np.median(steps, axis=0), 17)
-    margin = max(NARROWEST, int(NARROWEST_SHARE * width))
-    found = [column for column in np.flatnonzero(lasting > SEAM * usual) if margin <= column <= width - margin]
-    return [int(column) for column in sorted(found, key=lambda column: -lasting[column])[:MOST_SEAMS]]
+    strips = picture[: height * STRIPS].reshape(STRIPS, height, width)
+    moments = np.stack([strips.mean(axis=1), np.einsum("shw,shw->sw", strips, strips) / height], dtype=np.float64)
+    windows = sliding_window_view(moments, REACH, axis=-1).mean(axis=-1)
+    left, right = windows[..., :-REACH], windows[..., REACH:]
+    spreads = [np.log(square - mean**2 + blank**2) for mean, square in (left, right, (left + right) / 2)]
+    gains = spreads[2] - (spreads[0] + spreads[1]) / 2
+    strength, weakest = gains.mean(axis=0), np.quantile(gains, 0.25, axis=0)
+    is_peak = (strength == maximum_filter1d(strength, 2 * REACH)) & (weakest > SEAM * np.median(gains))
+    peaks = sorted(np.flatnonzero(is_peak), key=lambda at: -strength[at])
+    is_blank = (np.ptp(strips, axis=1) <= blank).mean(axis=0) > 0.85  # a caption may cross a gutter
+    found = [*np.flatnonzero(is_blank[1:] & ~is_blank[:-1]) + 1, *np.add(peaks, REACH)]
+    margin = max(NARROWEST, NARROWEST_SHARE * width)
+    return [int(column) for column in found if margin <= column <= width - margin][:MOST_SEAMS]
 
 
 def _between_gutters(lines: Floats, blank: float) -> slice:
@@ -39,27 +50,41 @@ def _between_gutters(lines: Floats, blank: float) -> slice:
 
 
 def _trimmed(picture: Floats, side: slice, blank: float) -> tuple[slice, slice]:
-    columns = _between_gutters(picture[:, side].T, blank)
-    columns = slice(side.start + columns.start, side.start + columns.stop) if columns.stop else side
-    return _between_gutters(picture[:, columns], blank), columns
+    rows = _between_gutters(picture[:, side], blank)
+    shown = side.start + np.flatnonzero(np.ptp(picture[rows, side], axis=0) > blank) if rows.stop else []
+    return rows, slice(int(shown[0]), int(shown[-1]) + 1) if len(shown) else side
 
 
 def _is_scan_beside_fundus(scan: Layers, other: Layers) -> bool:
     """Each side is judged against the other too, so that a dim scan and an unevenly lit fundus both pass."""
-    is_fundus = other.structure > 1 and not other.is_banded and other.down < max(LAYERED, scan.down / 3)
-    return is_fundus and (scan.is_banded or scan.down > 1.5 * max(other.down, 1))
+    is_fundus = other.structure > 1 and not other.is_banded and max(other.down, other.across) < 1.5 * LAYERED
+    return is_fundus and scan.down > scan.across and (scan.is_banded or scan.down > 1.5 * max(other.down, 1))
+
+
+def _layers_cross(picture: Floats, seam: int) -> bool:
+    """Layers run on through the edge of a shadow, and stop at a seam."""
+    height = max(1, len(picture) // (4 * STRIPS))
+    near = picture[: len(picture) // height * height, seam - REACH : seam + REACH].reshape(-1, height, 2, REACH)
+    steps = np.diff(near.mean(axis=(1, 3)), axis=0)
+    most = np.quantile(np.abs(steps), 0.8, axis=0)  # or the one edge of a caption would decide
+    left, right = steps.clip(-most, most).T
+    return bool(left @ right > SAME_LAYERS * np.linalg.norm(left) * np.linalg.norm(right))
 
 
 def find_panel(frames: Array) -> tuple[slice, slice] | None:
     """The scan's rows and columns in (..., rows, columns), if a seam has layers on one side and none on the other."""
-    if min(frames.shape[-2:]) < 2 * NARROWEST:
+    if frames.shape[-2] < NARROWEST or frames.shape[-1] < 2 * NARROWEST:
         return None
-    picture = np.nan_to_num(frames[tuple(side // 2 for side in frames.shape[:-2])].astype(np.float32)).clip(-1e30, 1e30)
-    blank = BLANK * float(np.ptp(picture))
-    for seam in _seams(picture):
+    picture = frames[tuple(side // 2 for side in frames.shape[:-2])].astype(np.float32)
+    picture[~(np.abs(picture) < 1e18)] = 0  # invalid pixels, whose squares would overflow
+    picture -= picture.min()
+    blank = BLANK * float(picture.max())
+    for seam in _seams(picture, blank) if blank else ():
+        if _layers_cross(picture, seam):
+            continue
         sides = [_trimmed(picture, side, blank) for side in (slice(0, seam), slice(seam, picture.shape[1]))]
         left, right = (find_layers(picture[side]) for side in sides)
         for panel, scan, other in ((sides[1], right, left), (sides[0], left, right)):
-            if _is_scan_beside_fundus(scan, other):
+            if min(picture[panel].shape) >= NARROWEST and _is_scan_beside_fundus(scan, other):
                 return panel
     return None

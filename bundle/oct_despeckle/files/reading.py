@@ -113,7 +113,11 @@ def _only_scans(found: list[Volume], axes: str | None) -> list[Volume]:
             raise InputError(f"has shape {volume.array.shape}, and scans have 2 to 4 axes")
     found = [_with_panel(volume) for volume in found]
     named = len(parse_axes(axes)) if axes and len(found) == 1 else 0
-    reasons = [what_else(volume, trust_axes=named == volume.array.ndim) for volume in found]
+    largest = max(volume.array.size for volume in found)
+    reasons = [
+        what_else(volume, trust_axes=named == volume.array.ndim, among_others=volume.array.size < largest)
+        for volume in found
+    ]
     if all(reasons):
         raise NotBScans(reasons[0])
     notes = [f"a variable is left out: {reason}" for reason in reasons if reason]
@@ -138,7 +142,6 @@ def read_volumes(
     spacing: Sequence[float] | None = None,
     repeat_count: int | None = None,
     own_repeats: bool = False,
-    in_tree: bool = False,
 ) -> list[Volume]:
     """The B-scan series in one file, or the one that several one-scan files make up.
 

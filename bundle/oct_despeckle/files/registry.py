@@ -23,9 +23,7 @@ WRITABLE = {
     ".npy": "arrays",
     ".vol": "heidelberg_vol",
 }
-#: Devices' own formats, and MATLAB's.
 READ_ONLY = {
-    ".vol": "heidelberg_vol",
     ".e2e": "heidelberg_e2e",
     ".xml": "heyex_xml",
     **dict.fromkeys((".fda", ".fds"), "topcon"),
@@ -35,7 +33,7 @@ READ_ONLY = {
 }
 FORMATS = WRITABLE | READ_ONLY
 #: Formats that we do not write, or only when asked to, and what they become.
-REPLACEMENTS = dict.fromkeys(READ_ONLY, ".nii.gz") | dict.fromkeys((".jpg", ".jpeg"), ".png")
+REPLACEMENTS = dict.fromkeys((*READ_ONLY, ".vol"), ".nii.gz") | dict.fromkeys((".jpg", ".jpeg"), ".png")
 #: Formats made of pictures, which have depth down their rows.
 PAGED = ("pictures", "tiff", SERIES)
 #: Headers whose pixels lie in a second file.

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 MOST_VOXELS = 8_000_000_000
 MOST_PIXELS_IN_A_SCAN = 32_000_000
+#: Floats this large mark pixels without a measurement, as in Heidelberg's files.
+INVALID_ABOVE = 1e37
 #: Repeat, scan, depth and width: the package's own order.
 ORDER = "rsdw"
 #: The format of a volume that was read from a file for each scan. Its header lists those files' own volumes.

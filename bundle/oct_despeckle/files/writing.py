@@ -66,6 +66,8 @@ def write_volume(paths: Sequence[Path], volume: Volume) -> None:
     volume = flattened(volume.transposed(volume.stored_axes) if volume.stored_axes else volume)
     if not volume.header:
         volume = replace(volume, format="", colour=None)
+    elif volume.colour and not volume.colour.fits(volume.array):
+        volume = replace(volume, colour=None)
     with _blaming(paths[0] if len(paths) == 1 else paths[0].parent), staged(paths[0]) as stage:
         for path, part in zip(paths, [volume] if len(paths) == 1 else _scan_files(volume), strict=True):
             _write(stage.with_name(path.name), part)

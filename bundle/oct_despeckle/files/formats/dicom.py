@@ -13,16 +13,15 @@ import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.errors import InvalidDicomError
-from pydicom.pixels import get_decoder
 
 from oct_despeckle.arrays import Array
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.colour import to_grey
 from oct_despeckle.files.content import FLOW, says_flow
 from oct_despeckle.files.formats.dicom_objects import derive, forget_grey_scale, new_object, state_spacing
+from oct_despeckle.files.formats.dicom_pixels import SCRAMBLED, decode, is_by_zeiss
 from oct_despeckle.files.volume import NotBScans, Spacing, Volume, check_size
 
-SCRAMBLED = "Zeiss's scrambled DICOM, which is unsupported; export the scan as .img, or as standard DICOM"
 #: Zeiss's raw objects keep their scans in this private group.
 ZEISS_SCANS = 0x0407
 
@@ -45,16 +44,12 @@ def _quietly() -> Iterator[None]:
             logger.removeFilter(drop)
 
 
-def _is_by_zeiss(header: Any) -> bool:
-    return "zeiss" in str(header.get("Manufacturer")).casefold()
-
-
 def _check_kind(header: Any) -> None:
     """The class of the object says what it is. En-face images, analyses and screen captures share OCT's modality."""
     kind = uid.UID(header.get("SOPClassUID") or "")
     is_oct = header.get("Modality") in ("OPT", "OCT")
     is_raw = "Rows" not in header and (kind.is_private or kind == uid.RawDataStorage)
-    if is_raw and _is_by_zeiss(header) and (is_oct or len(header.group_dataset(ZEISS_SCANS))):
+    if is_raw and is_by_zeiss(header) and (is_oct or len(header.group_dataset(ZEISS_SCANS))):
         raise InputError(SCRAMBLED)
     if kind == uid.OphthalmicOpticalCoherenceTomographyBscanVolumeAnalysisStorage:
         raise NotBScans(f"a B-scan volume analysis: {FLOW}")
@@ -133,30 +128,11 @@ def _inverted(array: Array, bits: int) -> Array:
     return ~array if array.dtype.kind == "i" else array.dtype.type(2**bits - 1) - array
 
 
-def _decode(path: Path, header: Any) -> Array:
-    syntax = header.file_meta.get("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
-    try:
-        decoder = get_decoder(syntax)
-    except NotImplementedError as error:
-        raise InputError(f"its compression ({syntax.name}) is unsupported; export it uncompressed") from error
-    is_jpeg_2000 = syntax in uid.JPEG2000TransferSyntaxes
-    try:
-        # GDCM prints its complaints about JPEG 2000 straight to the terminal.
-        return pydicom.pixels.pixel_array(path, decoding_plugin="pylibjpeg" if is_jpeg_2000 else "")
-    except (ValueError, AttributeError, EOFError, StopIteration, RuntimeError) as error:
-        if is_jpeg_2000 and _is_by_zeiss(header):
-            raise InputError(SCRAMBLED) from error
-        needs_gdcm = syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
-        if needs_gdcm and syntax != uid.JPEGBaseline8Bit and "gdcm" not in decoder.available_plugins:
-            raise ImportError(name="gdcm") from error
-        raise InputError("truncated or damaged: its pixels cannot be decoded") from error
-
-
 def read(path: Path) -> list[Volume]:
     with _quietly():
         header = read_header(path)
         check_size((_frames(header), header.Rows, header.Columns))
-        array = _decode(path, header)
+        array = decode(path, header)
         if header.get("SamplesPerPixel", 1) > 1:
             array, _ = to_grey(array)
         if array.size != _frames(header) * header.Rows * header.Columns:

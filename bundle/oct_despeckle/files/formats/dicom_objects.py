@@ -6,6 +6,7 @@ from typing import Any
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, OphthalmicTomographyImageStorage, generate_uid
 
+from oct_despeckle.errors import InputError
 from oct_despeckle.files.volume import Spacing, Volume
 
 #: These describe the source's pixels or vouch for its bytes.
@@ -88,6 +89,8 @@ def derive(sources: list[Any], derivation: str, count: int) -> Any:
     for shared in dataset.get("SharedFunctionalGroupsSequence", []):
         shared.pop("DerivationImageSequence", None)
     kept = frames[:: max(1, len(frames) // count)]
+    if frames and len(kept) != count:
+        raise InputError(f"its DICOM header describes {len(frames)} scans, not {count}; use .nii or .tif")
     dataset.update({"PerFrameFunctionalGroupsSequence": kept} if kept else _derivation(source)[0])
     dataset.remove_private_tags()
     instances = [_item(ReferencedSOPClassUID=s.SOPClassUID, ReferencedSOPInstanceUID=s.SOPInstanceUID) for s in sources]

@@ -12,13 +12,13 @@ import numpy as np
 from oct_despeckle.arrays import Floats
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.geometry import unevenness
-from oct_despeckle.files.volume import Volume, check_size
+from oct_despeckle.files.volume import INVALID_ABOVE, Volume, check_size
 
 HEADER_BYTES = 2048
 #: Where the header names the patient and the visit, in whatever encoding the clinic uses. eyepy insists on ASCII.
 PATIENT = slice(104, HEADER_BYTES)
 #: The largest float marks a pixel without a measurement.
-INVALID, INVALID_ABOVE = np.finfo(np.float32).max, 1e37
+INVALID = np.finfo(np.float32).max
 #: The scan patterns whose scans are not parallel: a circle and a star.
 NOT_RASTERS = (2, 5)
 

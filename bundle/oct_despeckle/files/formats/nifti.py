@@ -46,6 +46,8 @@ def read(path: Path) -> list[Volume]:
         stream.read(1)  # gzip's checksum is only tested at the end
     spacing = _spacing(image.header)
     affine = np.diag([_unit(image.header)] * 3 + [1.0]) @ image.affine
+    has_form = image.header["sform_code"] or image.header["qform_code"]
+    is_placed = any(spacing) or (has_form and not np.array_equal(image.affine, np.eye(4)))
     note = re.fullmatch(r"axes ([rsdw]+)(?: eye ([LR]))?(?:;.*)?", image.header["descrip"].item().decode("latin-1"))
     return [
         Volume(
@@ -54,7 +56,7 @@ def read(path: Path) -> list[Volume]:
             spacing=spacing,
             header=(type(image), image.header),
             laterality=(note and note[2]) or "",
-            affine=affine[:, [*sorted(range(3), key=lambda axis: axis not in kept), 3]] if any(spacing) else None,
+            affine=affine[:, [*sorted(range(3), key=lambda axis: axis not in kept), 3]] if is_placed else None,
             rescale=(float(image.dataobj.slope), float(image.dataobj.inter)),
         )
     ]
