@@ -9,6 +9,7 @@ import pytest
 
 from oct_despeckle.cli import build_parser
 from oct_despeckle.locations import BUNDLE_ROOT
+from samples import write_samples
 
 PAGES = [BUNDLE_ROOT / "README.md", *sorted((BUNDLE_ROOT / "docs").glob("*.md"))]
 
@@ -25,6 +26,7 @@ def test_the_main_pages_have_examples():
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     for name in ("configs", "models"):
         (tmp_path / name).symlink_to(BUNDLE_ROOT / name)
+    write_samples(tmp_path / "samples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     for language, code in examples(page):
