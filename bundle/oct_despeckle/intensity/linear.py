@@ -14,7 +14,7 @@ MOST_SEGMENTS = 6000
 FEWEST_SEGMENTS = 100
 #: Segments from darkest to brightest: these shares are empty space, and these the brightest layers less any glints.
 DIM, BRIGHT = (0.02, 0.2), (0.96, 0.995)
-#: `linearity` is below 12 for log and fourth-root displays, about 25 for amplitude and about 55 for intensity.
+#: `linearity` is below 12 for log and fourth-root displays, about 22 for amplitude and about 40 for intensity.
 LINEAR_ABOVE = 14.0
 #: Linear data hardly fits into 256 levels, and its bright tissue varies by more than `LEAST_CONTRAST` of its level.
 LINEAR_ABOVE_IF_UNLIKELY = 20.0
@@ -63,16 +63,18 @@ class Segments:
 
 
 def linearity(segments: Segments) -> float:
-    """How linear the speckle is. Linear speckle grows with the signal and has bright spikes; its log has dark ones.
+    """How linear the speckle is. Linear speckle grows with the signal, has bright spikes, and has a high contrast.
 
-    This is the growth of the noise from empty space to bright tissue in dB, plus 20 times its skewness there, a weight
-    fitted over simulated devices. Some devices only quieten empty space, so the growth must show within tissue too.
+    This is the growth of the noise from empty space to bright tissue in dB, plus terms for its skewness and contrast
+    there, with weights fitted over simulated devices. Some devices only quieten empty space, so the growth must show
+    within tissue too.
     """
     (dim, dim_noise), (bright, bright_noise) = segments.typical(DIM), segments.typical(BRIGHT)
     brightest = slice(len(segments.level) * 19 // 20, None)
     speckle = segments.deviations[brightest] / segments.noise[brightest, None]
     skewness = np.mean(speckle**3) / np.mean(speckle**2) ** 1.5
-    evidence = 10 * np.log10(bright_noise / dim_noise) + 20 * skewness
+    contrast = bright_noise / max(bright - dim, 2 * bright_noise)
+    evidence = 10 * np.log10(bright_noise / dim_noise) + 14 * skewness + 8 * np.log10(contrast / 0.1)
     faint = segments.noise[slice(*np.searchsorted(segments.level, dim + np.array([0.1, 0.25]) * (bright - dim)))]
     return float(min(evidence, 50 * np.log10(bright_noise / np.median(faint))) if len(faint) >= 10 else evidence)
 
