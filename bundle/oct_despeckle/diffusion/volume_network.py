@@ -18,25 +18,29 @@ NEAR = 2
 MIDDLE = 4
 #: A band's mean has less noise than one scan, and is enlarged to about the same size.
 BAND_GAIN = 2.0
+#: A band is half trusted when its members' trust adds up to this.
+HALF_TRUST = 0.5
 #: The standard error starts at this share of the noise, which is typical of a trained network.
-FIRST_ERROR = 0.15
+FIRST_ERROR = 0.12
 ERROR_WIDTH = 16
 
 
 def far_bands(radius: int) -> Tensor:
-    """(bands, neighbours): which neighbours each band averages. The last band holds them all."""
+    """(bands, neighbours): each neighbour's share in each band. The last band holds them all, the nearer ones more."""
     places = torch.tensor(offsets(radius))
     spans = [(-radius, -MIDDLE - 1), (-MIDDLE, -NEAR - 1), (NEAR + 1, MIDDLE), (MIDDLE + 1, radius), (-radius, radius)]
-    return torch.stack([(places >= first) & (places <= last) for first, last in spans]).float()
+    bands = torch.stack([(places >= first) & (places <= last) for first, last in spans]).float()
+    bands[-1] /= places.abs()
+    return bands
 
 
 class Heads(nn.Module):
-    """From the U-Net's last features, 13 channels: two gates and a correction for 2 x 2 pixels, and a log error."""
+    """From the U-Net's last features, 17 channels: three gates and a correction for 2 x 2 pixels, and a log error."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.activate = nn.LeakyReLU(LEAK)
-        self.image = nn.Conv2d(channels, 12, 3, padding=1)
+        self.image = nn.Conv2d(channels, 16, 3, padding=1)
         last = nn.Conv2d(ERROR_WIDTH, 4, 1)
         self.error = nn.Sequential(
             nn.Conv2d(channels, ERROR_WIDTH, 3, stride=2, padding=1),
@@ -61,7 +65,7 @@ class VolumeUNet(CompactUNet):
 
     - A learned trust in each neighbour, which scales that neighbour's evidence and conditions the U-Net.
     - Far neighbours, as trust-weighted means of bands of them.
-    - A second gate, on detail filtered from the mean of all neighbours. Fibres a pixel wide pass that way.
+    - Two more gates, on detail filtered straight from those means. Fibres a pixel wide pass that way.
     - A head for the standard error.
 
     Rows and columns need only be even. The features are padded with zeros, which say nothing, where a mirrored
@@ -86,8 +90,10 @@ class VolumeUNet(CompactUNet):
         self.conv_in = nn.Conv2d(self.in_channels + 4 * (len(self.bands) - 1), channels[0], 3, padding=1)  # type: ignore[assignment]
         self.class_embedding = nn.Linear(self.context_channels, 4 * channels[0])  # type: ignore[assignment]
         self.out = Heads(channels[0])  # type: ignore[assignment]
-        self.detail = nn.Conv2d(8, 4, 3, padding=1, bias=False)
-        nn.init.dirac_(self.detail.weight)
+        self.detail = nn.Conv2d(4 * len(self.bands) + 4, 8, 3, padding=1, bias=False)
+        with torch.no_grad():  # one filter starts as the mean of the far bands, and one as the band of all
+            mixes = torch.tensor([[0.25, 0.25, 0.25, 0.25, 0, 0], [0, 0, 0, 0, 1, 0]])
+            self.detail.weight.zero_()[:, :, 1, 1] = torch.kron(mixes, torch.eye(4))
 
     def weigh(self, scans: Tensor, present: Tensor, timesteps: Tensor) -> tuple[Context, Tensor]:
         """The near neighbours, then the mean of each band. A band is trusted as far as its members are together."""
@@ -97,7 +103,7 @@ class VolumeUNet(CompactUNet):
         means = (shares / (totals[:, :, None] + 1e-6)) @ scans[:, 1:].flatten(2)
         near = slice((self.neighbours - self.near) // 2, (self.neighbours + self.near) // 2)
         images = torch.cat([scans[:, 1:][:, near], means.unflatten(2, scans.shape[2:])], dim=1)
-        return Context(images, torch.cat([trust[:, near], totals / (totals + 1)], dim=1)), trust
+        return Context(images, torch.cat([trust[:, near], totals / (totals + HALF_TRUST)], dim=1)), trust
 
     def estimate(self, x: Tensor, images: Tensor, trust: Tensor, timesteps: Tensor) -> Tensor:
         reading, near = self.read(x, timesteps), self.near
@@ -107,9 +113,9 @@ class VolumeUNet(CompactUNet):
         rows, columns = features.shape[2:]
         features = F.pad(features, (0, -columns % self.feature_stride, 0, -rows % self.feature_stride))
         heads = self.run_unet(features, timesteps, trust)[:, :, :rows, :columns]
-        gate, correction, detail_gate, log_error = heads.split(4, dim=1)
-        detail = self.detail(torch.cat([bands[:, -4:], reading.z], dim=1)).float()
-        clean = self.compose(reading, gate, correction + detail_gate * detail)
+        gate, correction, detail_gates, log_error = heads.split([4, 4, 8, 1], dim=1)
+        wide, close = (detail_gates * self.detail(torch.cat([bands, reading.z], dim=1)).float()).split(4, dim=1)
+        clean = self.compose(reading, gate, correction + wide + close)
         return torch.cat([clean, enlarge(FIRST_ERROR * reading.sigma * log_error.exp())], dim=1)
 
     @torch.no_grad()

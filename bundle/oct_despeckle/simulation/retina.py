@@ -190,7 +190,7 @@ class _Builder:
                 amount * share * rng.uniform(0.4, 1.2) * (strength + 0.1) * (grain + rng.uniform(0, 0.25) * grain**2)
             )
         capillaries = np.maximum(self.fields.solid(log_uniform(rng, 7, 14), log_uniform(rng, 14, 40)) - 1.5, 0)
-        image += rng.uniform(0, 0.15) * capillaries * self.between(self.tops["gcl"], self.tops["onl"])
+        image += rng.uniform(0, 0.1) * capillaries * self.between(self.tops["gcl"], self.tops["onl"])
         mosaic = self.fields.sheet(log_uniform(rng, 12, 45))  # clumps of cones make the ellipsoid zone grainy
         image += texture * log_uniform(rng, 0.008, 0.05) * mosaic * self.between(self.tops["ez"], self.tops["os"])
 
@@ -206,11 +206,11 @@ class _Builder:
         for layer in rng.choice(list(LAYERS)[1:-1], 2):
             ridges = self.fields.strands(log_uniform(rng, 8, 50), log_uniform(rng, 60, 500), self.fibre_angle())
             band = self.band(self.tops[layer] + rng.uniform(0, 20), log_uniform(rng, 7, 30))
-            image += texture * log_uniform(rng, 0.004, 0.04) * ridges * band
+            image += texture * log_uniform(rng, 0.003, 0.03) * ridges * band
 
     def add_capillaries(self, image: Floats) -> None:
         """Three nets, on either side of the inner nuclear layer and among the ganglion cells, with faint shadows."""
-        rng, brightness, shade = self.rng, log_uniform(self.rng, 0.03, 0.22), log_uniform(self.rng, 0.005, 0.05)
+        rng, brightness, shade = self.rng, log_uniform(self.rng, 0.02, 0.18), log_uniform(self.rng, 0.003, 0.04)
         for layer in ("gcl", "inl", "opl"):
             net = self.fields.net(log_uniform(rng, 70, 260), log_uniform(rng, 8, 18))
             net *= np.tanh(self.thickness["inl"] / 20) ** 2  # the fovea has none

@@ -15,7 +15,7 @@ from oct_despeckle.arrays import Floats
 from oct_despeckle.inference.padding import reflect_into_margins
 from oct_despeckle.simulation.lesions import draw_lesions
 from oct_despeckle.training.anatomy import anatomy_patch
-from oct_despeckle.training.patches import Patch, arrange_context
+from oct_despeckle.training.patches import Patch, arrange_context, lasting_detail
 from oct_despeckle.training.preparation import Block
 
 #: Squares of real speckle that are cut for a run of scans.
@@ -90,6 +90,7 @@ def under_speckle(rng: np.random.Generator, block: Block, anatomy: Floats, targe
     return {
         "image": arrange_context(scans, target),
         "label": truth[None, target],
+        "lasting": lasting_detail(anatomy, target),
         "lesions": footprint[None],
         "sigma": np.asarray(block.sigma * rng.lognormal(0, 0.08)),
         "masking": np.asarray(block.masking),

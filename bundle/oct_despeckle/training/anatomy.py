@@ -3,9 +3,10 @@
 from functools import lru_cache
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from oct_despeckle.arrays import Floats
-from oct_despeckle.simulation.fields import Fields, Grid, log_uniform
+from oct_despeckle.simulation.fields import Fields, Grid, log_uniform, soft_step
 from oct_despeckle.simulation.optics import blur, displace
 from oct_despeckle.simulation.retina import DISEASES, draw_retina
 from oct_despeckle.simulation.textures import draw_texture
@@ -36,7 +37,7 @@ def _draw_subject(rng: np.random.Generator, grid: Grid) -> Floats:
         region="fovea" if rng.random() < 0.9 else "nerve_head",
         centre_um=(rng.normal(0, 800), rng.normal(0, 1200)),
         diseases=[name for name in DISEASES if rng.random() < 0.1],
-        texture=1.375,  # erring towards too much teaches the network to keep what a real eye has
+        texture=log_uniform(rng, 0.5, 1.4),
     ).reflectivity
 
 
@@ -48,7 +49,7 @@ def _move_eye(rng: np.random.Generator, fields: Fields, image: Floats) -> Floats
     jitter = rng.normal(0, 0.4, columns) * (rng.random() < 0.1)
     true_shift = rng.normal(size=each) * rng.integers(2) + log_uniform(rng, 0.05, 2) * fields.sheet(1500)
     misfit = true_shift - np.round(true_shift + log_uniform(rng, 0.05, 0.7) * fields.sheet(600))
-    tremor = rng.normal(0, log_uniform(rng, 0.02, 0.5) if rng.random() < 0.8 else rng.uniform(0.5, 2), each)
+    tremor = rng.normal(0, log_uniform(rng, 0.02, 0.5) if rng.random() < 0.87 else rng.uniform(0.5, 2), each)
     drift = np.cumsum(rng.normal(0, log_uniform(rng, 0.01, 0.4), each), axis=0)
     # Two scans' misfits add up, where alignment leaves a neighbour with only one.
     return displace(image, curve + jitter + misfit / 2**0.5, tremor + drift - drift.mean())
@@ -58,13 +59,18 @@ def _move_eye(rng: np.random.Generator, fields: Fields, image: Floats) -> Floats
 def draw_stack(seed: int, number: int) -> Floats:
     """Consecutive scans of reflectivity."""
     rng, (scans, rows, columns) = np.random.default_rng([seed, 0, number]), STACK
-    positions = tuple(_spacing_um(rng) * (np.arange(scans) - scans // 2))
+    spacing_um, beam_px = _spacing_um(rng), (rng.uniform(0.5, 1.35), rng.uniform(0.55, 1.8))
+    positions = tuple(spacing_um * (np.arange(scans) - scans // 2))
     grid = Grid(positions, rows, columns, rng.triangular(1.8, 3, 7), rng.triangular(4, 10, 28))
     fields = Fields(rng, grid)
-    image = _move_eye(rng, fields, _draw_subject(rng, grid))
-    image += log_uniform(rng, 0.005, 0.035) * fields.solid(1.2 * grid.axial_um, rng.uniform(1.1, 2) * grid.lateral_um)
-    image *= rng.normal(1, log_uniform(rng, 0.002, 0.03), (scans, 1, 1)).astype(np.float32)
-    return blur(image, (rng.uniform(0.45, 1.35), log_uniform(rng, 0.5, 1.8))).astype(np.float16)
+    image = _draw_subject(rng, grid)
+    image += log_uniform(rng, 0.005, 0.04) * fields.solid(1.2 * grid.axial_um, 1.2 * grid.lateral_um)
+    if spacing_um:  # the beam is round, so it blurs across scans as it does along them
+        sigma = min(beam_px[1] * grid.lateral_um / spacing_um, 2.5) * rng.uniform(0.5, 1)
+        image = np.tensordot(gaussian_filter1d(np.eye(scans, dtype=np.float32), sigma, axis=0), image, 1)
+    image = _move_eye(rng, fields, image)
+    image *= rng.normal(1, log_uniform(rng, 0.002, 0.025), (scans, 1, 1)).astype(np.float32)
+    return blur(image, beam_px).astype(np.float16)
 
 
 def crop(rng: np.random.Generator, image: Floats, size: int, beyond: str = "reflect") -> Floats:
@@ -114,6 +120,14 @@ def _add_strangers(rng: np.random.Generator, run: Floats, target: int, other: Fl
             run[index] = other[rng.integers(len(other))]
 
 
+def _add_glare(rng: np.random.Generator, run: Floats) -> None:
+    """A band along one side that is brighter than any tissue, and is speckled like it."""
+    down, across = np.ogrid[: run.shape[1], : run.shape[2]]
+    depth = down + np.round(rng.normal(0, log_uniform(rng, 0.01, 0.2)) * across) - log_uniform(rng, 1, 30)
+    cover = soft_step(-np.rot90(depth, rng.choice([0, 0, 1, 2, 2, 3])) / rng.uniform(0.6, 2)).astype(np.float32)
+    run += cover * (rng.uniform(0.9, 1.5) - run)
+
+
 def anatomy_patch(rng: np.random.Generator, seed: int, index: int, size: int) -> tuple[Floats, int]:
     """One scan or a run of them, as reflectivity, and which is to be despeckled."""
     stack = _pick_crop(rng, seed, index, size)
@@ -123,5 +137,7 @@ def anatomy_patch(rng: np.random.Generator, seed: int, index: int, size: int) ->
         return np.full_like(run, rng.uniform(0, 0.6) * rng.integers(2)), target
     if len(run) > 1 and rng.random() < 0.18:
         _add_strangers(rng, run, target, _pick_crop(rng, seed, index, size))
+    if rng.random() < 0.05:
+        _add_glare(rng, run)
     bend = rng.uniform(-0.25, 0.35)
     return run * (1 - bend + bend * np.minimum(run, 1)), target

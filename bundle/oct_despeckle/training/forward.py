@@ -17,8 +17,9 @@ Batch = tuple[Tensor, Tensor, tuple[Tensor], dict[str, Any]]
 class SpeckleForward:
     """xₜ = √ᾱₜ·x₀ + √(1 - ᾱₜ)·ε, where ε is the patch's own speckle and t is the step that matches its strength.
 
-    The target has three channels: x₀, each pixel's weight in the loss, and σₜ. Lesions weigh `lesion_weight` more, and
-    `context_lesion_weight` more where there are neighbours, which pull towards erasing a lesion or copying one.
+    The target has four channels: x₀, each pixel's weight in the loss, σₜ, and the detail that lasts across scans.
+    Lesions weigh `lesion_weight` more, and `context_lesion_weight` more where there are neighbours, which pull towards
+    erasing a lesion or copying one.
     """
 
     def __init__(
@@ -43,8 +44,8 @@ class SpeckleForward:
 
     def __call__(self, batch: dict[str, Tensor], device: torch.device, non_blocking: bool = False) -> Batch:
         timesteps = (self.sigmas - batch["sigma"].view(-1, 1)).abs().argmin(dim=1)
-        patches = [self._trimmed(batch, key) for key in ("image", "label", "lesions")]
-        image, x0, lesions, sigma, timesteps = (
+        patches = [self._trimmed(batch, key) for key in ("image", "label", "lesions", "lasting")]
+        image, x0, lesions, lasting, sigma, timesteps = (
             tensor.to(device, non_blocking=non_blocking) for tensor in (*patches, self.sigmas[timesteps], timesteps)
         )
         sigma = sigma.view(-1, 1, 1, 1)
@@ -52,7 +53,7 @@ class SpeckleForward:
         inputs = torch.cat([x, image[:, self.nearest]], dim=1)
         alone = inputs[:, 1:, :1, :1].isnan().all(dim=1, keepdim=True)
         weight = 1 + torch.where(alone, *self.lesion_weights) * lesions
-        return inputs, torch.cat([x0, weight, sigma.expand_as(x0)], dim=1), (timesteps,), {}
+        return inputs, torch.cat([x0, weight, sigma.expand_as(x0), lasting], dim=1), (timesteps,), {}
 
 
 class GaussianForward:

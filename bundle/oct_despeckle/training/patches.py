@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from ignite.engine import Engine, Events
+from scipy.ndimage import gaussian_filter1d, uniform_filter
 from torch.utils.data import Dataset, Sampler
 
 from oct_despeckle.arrays import Array, Floats
@@ -15,8 +16,13 @@ from oct_despeckle.errors import check_number
 from oct_despeckle.training.anatomy import RADIUS
 
 Patch = dict[str, Array]
-#: (generator, index, size) to `image` (a scan, then its context), `label`, `lesions` and `sigma`, in [-1, 1] units.
+#: (generator, index, size) to `image` (a scan, then its context), `label`, `lesions`, `sigma` and perhaps `lasting`.
+#: Images are in [-1, 1] units.
 Source = Callable[[np.random.Generator, int, int], Patch]
+#: Detail is what a Gaussian of this many columns removes. Nerve-fibre bundles are one to three columns wide.
+DETAIL_PX = 3
+#: Detail lasts where, over so many rows and columns, the scans around show at least this share of it.
+AGREEMENT_WINDOW, LEAST_AGREEMENT = (7, 21), 0.3
 
 
 def arrange_context(scans: Floats, target: int) -> Floats:
@@ -26,6 +32,25 @@ def arrange_context(scans: Floats, target: int) -> Floats:
         if 0 <= target + offset < len(scans):
             arranged[channel] = scans[target + offset]
     return arranged
+
+
+def lasting_detail(anatomy: Floats, target: int) -> Floats:
+    """The fine detail along the layers that scans a few places from `target` have too, as (1, rows, columns).
+
+    It is what runs across scans: a single scan shows it as dots, which look much like speckle.
+    """
+    before, after = (anatomy[max(target + start, 0) : max(target + start + 2, 0)] for start in (-3, 2))
+    if not len(before) + len(after):
+        return np.zeros_like(anatomy[:1])
+    details = (image - gaussian_filter1d(image, DETAIL_PX) for image in (anatomy[target], np.vstack([before, after]).mean(0)))
+    own, theirs = details
+    agreement = uniform_filter(own * theirs, AGREEMENT_WINDOW) / (uniform_filter(own**2, AGREEMENT_WINDOW) + 1e-9)
+    return (theirs * (agreement > LEAST_AGREEMENT))[None]
+
+
+def as_example(patch: Patch) -> Patch:
+    patch = {"lasting": np.zeros_like(patch["label"]), **patch}
+    return {key: np.array(patch[key], np.float32, order="C") for key in ("image", "label", "lesions", "lasting", "sigma")}
 
 
 class Patches(Dataset[Patch]):
@@ -42,9 +67,8 @@ class Patches(Dataset[Patch]):
         if rng.random() < 0.05:
             _move_along_chain(patch, rng.uniform(0.2, 1))
         # Few scans divide by the network's stride, so it must know edges that do not.
-        trim = 2 * rng.integers(8, size=2) * (rng.random() < 0.25)
-        arrays = {key: np.array(patch[key], np.float32, order="C") for key in ("image", "label", "lesions", "sigma")}
-        return {**arrays, "trim": trim}
+        trim = 2 * rng.integers(8, size=2) * (rng.random() < 0.45)
+        return {**as_example(patch), "trim": trim}
 
 
 def _move_along_chain(patch: Patch, share: float) -> None:

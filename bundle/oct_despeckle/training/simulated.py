@@ -13,7 +13,7 @@ from oct_despeckle.simulation.lesions import draw_lesions
 from oct_despeckle.simulation.optics import blur
 from oct_despeckle.simulation.speckle import Speckle
 from oct_despeckle.training.anatomy import anatomy_patch, crop
-from oct_despeckle.training.patches import Patch, arrange_context
+from oct_despeckle.training.patches import Patch, arrange_context, lasting_detail
 
 SPECKLE_KINDS = 300
 
@@ -102,7 +102,7 @@ def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int
     tile = draw_tile(seed, int(rng.integers(SPECKLE_KINDS)))
     display = Display.random(rng, tile.std)
     lesions = draw_lesions(rng, reflectivity, target, tile.std**2 / tile.measured / display.snr_db)
-    noise = speckle_patch(rng, tile, reflectivity)
+    noise, lasting = speckle_patch(rng, tile, reflectivity), lasting_detail(reflectivity, target)
     reflectivity += lesions.contrast
     scans = display.show(reflectivity, noise).round()
     truth = display.truth(reflectivity[target], tile.quantiles)
@@ -116,7 +116,7 @@ def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int
     if rng.random() < 0.15:  # a crop, or a phantom, has only its own range
         low, high = np.percentile(scans[target, ::2, ::2], [0.1, 99.9])
         span = max(high - low, 4.5 * sigma)
-    return _scaled(arrange_context(scans, target), truth, lesions.footprint, sigma, low, span)
+    return _scaled(arrange_context(scans, target), truth, lesions.footprint, sigma, low, span) | {"lasting": lasting}
 
 
 def clean_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -> Patch:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from oct_despeckle.evaluation.metrics import lesion_grid
-from oct_despeckle.training.patches import Patch, Source
+from oct_despeckle.training.patches import Patch, Source, as_example
 from oct_despeckle.training.targets import LESION_SIZE
 
 #: How far the lesions stand out of the noise. Faint bright ones are the first to go when a network smooths too much.
@@ -34,7 +34,7 @@ class LesionPairs(Dataset[Patch]):
             lesions = lesion_grid((self.size, self.size), peak, LESION_SIZE)
             patch["image"][:1] += lesions
             patch["label"] += lesions
-        return patch
+        return as_example(patch)
 
 
 class _PairMetric(Metric):
