@@ -13,7 +13,7 @@ from oct_despeckle.files.axes import parse_axes
 from oct_despeckle.files.volume import Volume, check_pixels
 
 
-def _to_array(data: Any) -> Array:
+def to_array(data: Any) -> Array:
     if not isinstance(data, torch.Tensor):
         return np.asarray(data)
     return (data.float() if data.dtype == torch.bfloat16 else data).detach().cpu().numpy()  # NumPy has no bfloat16
@@ -32,7 +32,7 @@ def to_volume(data: Any, axes: str | None) -> Volume:
         if axes is not None and parse_axes(axes) != data.axes:
             raise InputError(f"this volume's axes are {data.axes}, not {axes}; give axes to `read`")
         return data
-    array = _to_array(data)
+    array = to_array(data)
     order = _usual_axes(array.shape) if axes is None else parse_axes(axes)
     if len(order) != array.ndim:
         raise InputError(f"axes {axes} names {len(order)} axes, and shape {array.shape} has {array.ndim}")

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import zipfile
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -32,6 +33,7 @@ class Model:
     scheduler: DDPMScheduler
     noise: str
     sha256: str
+    training: dict[str, Any]  # how it was made; format 1 did not say
 
 
 def describe(network: partial[Any], scheduler: partial[Any], noise: str) -> dict[str, Any]:
@@ -53,6 +55,13 @@ def save_model(folder: Path, weights: dict[str, Tensor], settings: dict[str, Any
     with staged(folder / "model.pt") as path:
         torch.save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}, path)
         path.with_suffix(".json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+
+
+def read_weights(data: bytes) -> Any:
+    """What `torch.save` wrote, as tensors and plain values only. Torch itself ignores the archive's checksums."""
+    if damaged := zipfile.ZipFile(io.BytesIO(data)).testzip():
+        raise ValueError(f"{damaged} fails its checksum")
+    return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
 
 
 def load_model(folder: str | Path, device: str | torch.device = "cpu") -> Model:
@@ -88,11 +97,12 @@ def _load(folder: Path, device: str, _stamp: tuple[tuple[int, int], ...]) -> Mod
     if version > FORMAT_VERSION:
         raise InputError(f"{folder}: model format {version} is newer than this release reads; upgrade oct-despeckle")
     try:
-        weights = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        weights = read_weights(data)
         network.load_state_dict(weights)
     except Exception as error:  # torch raises many kinds for a broken archive
         raise InputError(f"{folder / 'model.pt'}: damaged, or not the weights that model.json describes") from error
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise InputError(f"{folder / 'model.pt'}: damaged (some weights are not finite)")
     network.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)
-    return Model(folder, network, scheduler, settings["noise"], hashlib.sha256(text + data).hexdigest())
+    digest = hashlib.sha256(text + data).hexdigest()
+    return Model(folder, network, scheduler, settings["noise"], digest, settings.get("training", {}))

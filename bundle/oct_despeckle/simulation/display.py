@@ -23,7 +23,7 @@ class Display:
     @classmethod
     def random(cls, rng: np.random.Generator, noise_db: float) -> "Display":
         """A plausible display for speckle with a standard deviation of `noise_db`."""
-        snr_db = log_uniform(rng, 14, 55)
+        snr_db = log_uniform(rng, 14, 55 if rng.random() < 0.65 else 28)  # most raw scans are in the lower half
         power = rng.uniform(0.1, 0.5) * min(1, 18 / snr_db) if rng.random() < 0.18 else 0.0
         floor_noise = rng.uniform(0.35, 1) if rng.random() < 0.3 else 1.0
         sigma = noise_db / snr_db

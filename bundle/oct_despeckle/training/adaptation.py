@@ -14,12 +14,14 @@ from torch.utils.data import Dataset
 from oct_despeckle.arrays import Floats
 from oct_despeckle.inference.padding import reflect_into_margins
 from oct_despeckle.simulation.lesions import draw_lesions
-from oct_despeckle.training.anatomy import anatomy_patch
+from oct_despeckle.training.anatomy import anatomy_patch, crop, draw_stack
 from oct_despeckle.training.patches import Patch, arrange_context, lasting_detail
 from oct_despeckle.training.preparation import Block
 
 #: Squares of real speckle that are cut for a run of scans.
 SPECKLE_SQUARES = 4
+#: Validation's eyes: of a seed that no run may use, this many, with scans as far apart as a dense cube's.
+VALIDATION_SEED, VALIDATION_EYES, DENSE_UM = 2**32, 12, 12.0
 
 
 def _crop(rng: np.random.Generator, block: Block, size: int) -> Floats:
@@ -78,19 +80,26 @@ def transplanted_patch(rng: np.random.Generator, index: int, size: int, *, block
     """Simulated anatomy under the user's speckle, with its neighbours half of the time."""
     block = _pick(rng, blocks)
     anatomy, target = anatomy_patch(rng, seed, index, size)
-    return under_speckle(rng, block, anatomy, target)
+    return _under_speckle(rng, block, anatomy, target)
 
 
-def under_speckle(rng: np.random.Generator, block: Block, anatomy: Floats, target: int, lesions: bool = True) -> Patch:
+def known_patch(rng: np.random.Generator, index: int, size: int, *, blocks: Sequence[Block]) -> Patch:
+    """A dense simulated volume that training never sees, without lesions, under the user's speckle."""
+    anatomy = crop(rng, draw_stack(VALIDATION_SEED, index % VALIDATION_EYES, DENSE_UM), size).astype(np.float32)
+    return _under_speckle(rng, _pick(rng, blocks), anatomy, len(anatomy) // 2, lesions=False)
+
+
+def _under_speckle(rng: np.random.Generator, block: Block, anatomy: Floats, target: int, lesions: bool = True) -> Patch:
     floor = rng.uniform(max(-0.95, min(-1 + 1.5 * block.sigma, -0.3)), max(-0.9, min(-1 + 3 * block.sigma, 0)))
-    truth = floor + anatomy * (rng.uniform(0.6, 1) - floor)
+    span = rng.uniform(0.6, 1) - floor
+    truth = floor + anatomy * span
     added, footprint = draw_lesions(rng, truth, target, block.masking) if lesions else (0, np.zeros_like(truth[0]))
     truth = truth + added
     scans = truth + _speckle_run(rng, block, truth.shape[-1], len(truth)) * rng.uniform(0.85, 1.05)
     return {
         "image": arrange_context(scans, target),
         "label": truth[None, target],
-        "lasting": lasting_detail(anatomy, target),
+        "lasting": span * lasting_detail(anatomy, target),
         "lesions": footprint[None],
         "sigma": np.asarray(block.sigma * rng.lognormal(0, 0.08)),
         "masking": np.asarray(block.masking),

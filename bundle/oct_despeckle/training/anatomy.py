@@ -16,7 +16,7 @@ RADIUS = 10
 #: Scans, rows and columns of a stack. Larger patches mirror it.
 STACK = (23, 216, 160)
 #: Anatomy is slow to draw and noise is quick, so a pool of stacks is reused. It grows to its size, and is then renewed.
-FIRST_POOL, POOL, PATCHES_PER_STACK = 50, 800, 90
+FIRST_POOL, POOL, PATCHES_PER_STACK = 50, 400, 90
 #: The share of patches that have neighbours.
 VOLUME_SHARE = 0.5
 
@@ -56,10 +56,11 @@ def _move_eye(rng: np.random.Generator, fields: Fields, image: Floats) -> Floats
 
 
 @lru_cache(maxsize=POOL + 2 * FIRST_POOL)
-def draw_stack(seed: int, number: int) -> Floats:
-    """Consecutive scans of reflectivity."""
+def draw_stack(seed: int, number: int, spacing_um: float | None = None) -> Floats:
+    """Consecutive scans of reflectivity, at a random spacing unless one is given."""
     rng, (scans, rows, columns) = np.random.default_rng([seed, 0, number]), STACK
-    spacing_um, beam_px = _spacing_um(rng), (rng.uniform(0.5, 1.35), rng.uniform(0.55, 1.8))
+    spacing_um = _spacing_um(rng) if spacing_um is None else spacing_um
+    beam_px = (rng.uniform(0.5, 1.35), rng.uniform(0.55, 1.8))
     positions = tuple(spacing_um * (np.arange(scans) - scans // 2))
     grid = Grid(positions, rows, columns, rng.triangular(1.8, 3, 7), rng.triangular(4, 10, 28))
     fields = Fields(rng, grid)

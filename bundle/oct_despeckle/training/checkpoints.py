@@ -9,11 +9,25 @@ from typing import Any
 import torch
 from ignite.engine import Engine, Events
 
+from oct_despeckle.diffusion.model import read_weights
 from oct_despeckle.distributed import world
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.atomic import staged
 
 log = logging.getLogger(__name__)
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path}: damaged, or from another recipe; move it away to start again")
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such checkpoint")
+    try:
+        return dict(read_weights(path.read_bytes()))
+    except Exception as error:  # torch raises many kinds for a broken archive
+        raise _damaged(path) from error
 
 
 class Resume:
@@ -44,13 +58,13 @@ class Resume:
                     "%s is from other data, settings or another release; --resume would continue it", other.name
                 )
             return
+        saved = read_checkpoint(path)
         try:
-            saved = torch.load(path, map_location="cpu", weights_only=True)
             for name, item in self.objects.items():
                 item.load_state_dict(saved[name])
-        except Exception as error:  # torch raises many kinds for a broken archive
-            raise InputError(f"{path}: damaged, or from another recipe; move it away to start again") from error
-        engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
+            engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise _damaged(path) from error
         log.info("Resuming at step %d", engine.state.iteration)
 
     def _save(self, engine: Engine) -> None:

@@ -4,6 +4,7 @@ import math
 
 from ignite.engine import Engine, Events
 from monai.engines import IterationEvents, SupervisedTrainer
+from threadpoolctl import threadpool_limits
 from torch.nn.utils import clip_grad_norm_
 from tqdm import tqdm
 
@@ -26,6 +27,22 @@ class GuardStep:
             raise InputError(f"the loss is not finite at step {engine.state.iteration}; try a lower learning_rate")
         if self.max_norm:
             clip_grad_norm_(engine.network.parameters(), self.max_norm)
+
+
+def one_blas_thread(_worker: int = 0) -> threadpool_limits:
+    """The simulator's matrices are small. More threads only spin, against torch's, and slow a busy machine tenfold."""
+    return threadpool_limits(1, user_api="blas")
+
+
+class LimitThreads:
+    """Holds NumPy's BLAS to one thread while the trainer runs."""
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self._limit)
+        engine.add_event_handler(Events.COMPLETED, lambda: self.limits.restore_original_limits())
+
+    def _limit(self) -> None:
+        self.limits = one_blas_thread()
 
 
 class ShowProgress:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 #: Keeps empty patches, whose error can be driven to nothing, from outweighing tissue.
-ERROR_FLOOR = 0.01
+ERROR_FLOOR = 0.005
 #: A spot is judged against a square of this many 2 x 2 blocks around it.
 SURROUND = 7
 #: A spot of less contrast than this, beyond the truth's, is hard to see.
@@ -28,14 +28,19 @@ def _spots(image: Tensor) -> Tensor:
     return torch.cat([above, -above], dim=1)
 
 
+def false_contrast(estimate: Tensor, truth: Tensor) -> Tensor:
+    """How much more each pixel stands out, upwards and downwards, than the truth does anywhere near it."""
+    real = F.interpolate(F.max_pool2d(_spots(truth), 4, stride=2, padding=1).clamp(min=0), scale_factor=2)
+    return _spots(estimate) - 1.5 * real  # a real spot may come out half as strong again
+
+
 def invention(estimate: Tensor, truth: Tensor) -> Tensor:
     """For each patch, the mean square of the local contrast that the truth has nowhere nearby.
 
     Squared error prices a false spot like a missed one. But a rare false spot costs it almost nothing, and is counted
     as a lesion by whoever looks at the scan.
     """
-    real = F.interpolate(F.max_pool2d(_spots(truth), 4, stride=2, padding=1).clamp(min=0), scale_factor=2)
-    return (_rim_weight(truth) * F.relu(_spots(estimate) - 1.5 * real - UNSEEN) ** 2).mean(dim=(1, 2, 3))
+    return (_rim_weight(truth) * F.relu(false_contrast(estimate, truth) - UNSEEN) ** 2).mean(dim=(1, 2, 3))
 
 
 def fading(error: Tensor, detail: Tensor) -> Tensor:

@@ -42,7 +42,9 @@ def lasting_detail(anatomy: Floats, target: int) -> Floats:
     before, after = (anatomy[max(target + start, 0) : max(target + start + 2, 0)] for start in (-3, 2))
     if not len(before) + len(after):
         return np.zeros_like(anatomy[:1])
-    details = (image - gaussian_filter1d(image, DETAIL_PX) for image in (anatomy[target], np.vstack([before, after]).mean(0)))
+    details = (
+        image - gaussian_filter1d(image, DETAIL_PX) for image in (anatomy[target], np.vstack([before, after]).mean(0))
+    )
     own, theirs = details
     agreement = uniform_filter(own * theirs, AGREEMENT_WINDOW) / (uniform_filter(own**2, AGREEMENT_WINDOW) + 1e-9)
     return (theirs * (agreement > LEAST_AGREEMENT))[None]
@@ -50,7 +52,9 @@ def lasting_detail(anatomy: Floats, target: int) -> Floats:
 
 def as_example(patch: Patch) -> Patch:
     patch = {"lasting": np.zeros_like(patch["label"]), **patch}
-    return {key: np.array(patch[key], np.float32, order="C") for key in ("image", "label", "lesions", "lasting", "sigma")}
+    return {
+        key: np.array(patch[key], np.float32, order="C") for key in ("image", "label", "lesions", "lasting", "sigma")
+    }
 
 
 class Patches(Dataset[Patch]):

@@ -74,6 +74,7 @@ class FusedScans:
         self.training: list[Block] = []
         self.held_out: list[Block] = []
         self.identity: list[str] = []
+        self.amount = {"volumes": 0, "scans": 0}
         if dataset_dir is None:  # the zoo's checks build the workflow without any data
             return
         if scan_limit is not None:
@@ -93,6 +94,7 @@ class FusedScans:
         self.training, self.held_out = self._split(volumes) if hold_out else (list(chain(*volumes)), [])
         self.identity = [block.path.name for blocks in volumes for block in blocks]
         scans = [sum(len(block.usable) for block in blocks) for blocks in (self.training, self.held_out)]
+        self.amount = {"volumes": len(volumes), "scans": sum(scans)}
         log.info("Training on %d fused scans, with %d held out", *scans)
 
     def _volumes(self, scan_limit: int | None) -> Iterator[list[Block]]:

@@ -99,7 +99,8 @@ def _scaled(image: Floats, truth: Floats, footprint: Floats, sigma: float, low: 
 def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -> Patch:
     """A patch from a random device, with its context half of the time."""
     reflectivity, target = anatomy_patch(rng, seed, index, size)
-    tile = draw_tile(seed, int(rng.integers(SPECKLE_KINDS)))
+    tiles = [draw_tile(seed, int(kind)) for kind in rng.integers(SPECKLE_KINDS, size=min(len(reflectivity), 2))]
+    tile = max(tiles, key=lambda tile: tile.measured)  # volumes are seldom averaged, so they get the stronger of two
     display = Display.random(rng, tile.std)
     lesions = draw_lesions(rng, reflectivity, target, tile.std**2 / tile.measured / display.snr_db)
     noise, lasting = speckle_patch(rng, tile, reflectivity), lasting_detail(reflectivity, target)
