@@ -1,5 +1,7 @@
 """The shipped weights, on simulated truth."""
 
+import logging
+
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -67,9 +69,18 @@ def test_automatic_t_is_as_good_as_any(scan, baseline):
     assert baseline > max(psnr(denoise(scan.noisy, t=t), scan.truth) for t in range(25, 65, 5)) - 0.3
 
 
-def test_smoothing_grows_with_t(scan):
-    results = [denoise(scan.noisy.astype(np.float32), t=t) for t in (0, 5, 15, 30, 45, 60, 80, 100)]
-    assert (np.diff([np.diff(result, axis=1).std() for result in results]) < 0).all()
+def test_t_counts_reverse_steps_from_the_scans_own_noise(scan, caplog):
+    noisy = scan.noisy[:, 100:260, :160].astype(np.float32)
+    with caplog.at_level(logging.INFO, "oct_despeckle"):
+        clean = denoise(noisy)
+    own, alpha_bar = int(caplog.messages[-1].split()[-1]), np.cumprod(1 - np.linspace(1e-4, 6e-3, 100))
+    sigma = np.sqrt(1 / np.concatenate([[1], alpha_bar]) - 1)
+    for t in (0, 5, own // 2, own - 1):
+        left = sigma[own - t] / sigma[own]  # DDIM keeps the direction of the noise
+        np.testing.assert_allclose(denoise(noisy, t=t), clean + left * (noisy - clean), atol=0.05)
+    for t in (own, own + 1, 100):
+        assert np.array_equal(denoise(noisy, t=t), clean)
+    assert (noisy - clean).std() > (denoise(noisy, t=12, sampler="ddpm") - clean).std() > 0.4 * (noisy - clean).std()
 
 
 def test_clean_scans_stay_almost_untouched(scan):
@@ -127,6 +138,43 @@ def test_a_lesion_in_one_scan_stays_there(eye):
     shown = ((denoise(marked) - denoise(plain)) * lesions).sum(axis=(1, 2)) / (lesions**2).sum()
     assert shown[3] > 0.7
     assert np.abs(shown[[2, 4]]).max() < 0.05
+
+
+def test_fibres_across_the_scans_keep_their_contrast(rng):
+    made = simulate((21, 160, 128), seed=2, motion_px=0, speckle=Speckle(looks=2))
+    under_surface = np.exp(-(((np.arange(160)[:, None] - made.tops["rnfl"][:, None] - 3) / 2.5) ** 2))
+    ridges = gaussian_filter(rng.standard_normal(128), 0.8)
+    fibres = under_surface * (ridges - gaussian_filter(ridges, 3)) * 16
+    plain = made.noisy.astype(np.float32)
+    shown = denoise(plain + fibres.astype(np.float32)) - denoise(plain)
+    assert 0.7 < (shown * fibres)[5:-5].sum() / (fibres**2)[5:-5].sum() < 1.1
+
+
+@pytest.mark.parametrize("shape", [(12, 194, 210), (12, 192, 208)])
+def test_empty_space_gets_no_specks_even_at_the_edges(rng, shape):
+    layers = np.where(np.abs(np.arange(shape[1]) - 60) < 25, 0.6, 0.0)[:, None]
+    result = denoise(Display().show(layers, Speckle().draw(rng, shape)).astype(np.float32), context=False)[:, 110:]
+    assert (np.abs(result - np.median(result)).max(axis=(1, 2)) > 10).sum() <= 1
+
+
+@pytest.mark.parametrize(("scans", "looks"), [(1, 1), (1, 6), (11, 1)])
+def test_two_standard_errors_cover_the_truth(scans, looks):
+    made = simulate((scans, 240, 256), seed=8, diseases=["drusen"], speckle=Speckle(looks=looks))
+    clean, stated = denoise(made.noisy, uncertainty=True)
+    error = np.abs(clean - made.truth)
+    assert np.array_equal(clean, denoise(made.noisy))
+    assert stated.dtype == np.float32
+    assert 0.9 < np.mean(error < 2 * stated) < 0.99
+    assert (error[stated > np.percentile(stated, 90)] ** 2).sum() > 0.27 * (error**2).sum()
+
+
+def test_the_standard_error_is_in_the_inputs_units_and_counts_grain_left_in(scan):
+    noisy = scan.noisy[0].astype(np.float32)
+    _, stated = denoise(noisy, uncertainty=True)
+    np.testing.assert_allclose(denoise(noisy * 16 - 5, uncertainty=True)[1], 16 * stated, rtol=0.02)
+    for t in (0, 20):
+        result, stated = denoise(noisy, t=t, uncertainty=True)
+        assert np.mean(stated**2) == pytest.approx(np.mean((result - scan.truth) ** 2), rel=0.1)
 
 
 def outer_retina(elm):

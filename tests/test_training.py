@@ -15,7 +15,9 @@ from oct_despeckle.diffusion.model import load_model
 from oct_despeckle.intensity.scale import fit_scale
 from oct_despeckle.locations import SHIPPED_MODEL
 from oct_despeckle.simulation.volumes import simulate
-from oct_despeckle.training import simulated
+from oct_despeckle.training import adaptation, anatomy
+from oct_despeckle.training.checkpoints import Resume
+from oct_despeckle.training.conclusion import advice
 
 STORED = Path(__file__).parent / "models"
 QUICK = {
@@ -24,13 +26,14 @@ QUICK = {
     "patch_size": 48,
     "radius": 1,
     "device": "cpu",
-    "validate::dataset::pairs": 6,
+    "validate::dataset::count": 4,
 }
 
 
 @pytest.fixture(autouse=True)
 def small_pool(monkeypatch):
-    monkeypatch.setattr(simulated, "FIRST_POOL", 4)
+    monkeypatch.setattr(anatomy, "FIRST_POOL", 4)
+    monkeypatch.setattr(adaptation, "VALIDATION_EYES", 2)
 
 
 @pytest.fixture(scope="module")
@@ -118,12 +121,13 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, tmp_path, caplog):
     assert cached and cached == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*.npy")}
 
 
-def test_a_checkpoint_stored_in_format_1_continues(data, tmp_path):
+@pytest.mark.parametrize("initial_model", [STORED / "format-1", SHIPPED_MODEL])
+def test_a_checkpoint_stored_in_format_1_continues(data, tmp_path, initial_model):
     """It is of the stored model's adaptation, after 3 steps."""
     checkpoint = STORED / "checkpoint-1.pt"
     settings = {"dataset_dir": data, "output_dir": tmp_path / "m", "steps": 6, "epoch_steps": 3, **QUICK}
     settings |= {"make_network::channels": [4, 4, 8], "make_network::num_res_blocks": [0, 1, 1]}
-    settings |= {"initial_model": STORED / "format-1", "resume": checkpoint}
+    settings |= {"initial_model": initial_model, "resume": checkpoint}
     trainer, averaged, optimizer = workflows.build(
         ["train"], ["train::trainer", "final_network", "optimizer"], **settings
     )
@@ -177,7 +181,55 @@ def test_the_papers_recipe_has_the_papers_settings_and_runs(data, tmp_path):
 
 def test_pretraining_needs_no_data_and_declares_the_shipped_network(tmp_path):
     workflows.run(["train", "pretrain"], output_dir=tmp_path / "m", steps=2, **QUICK)
-    assert json.loads((tmp_path / "m/model.json").read_text()) == json.loads((SHIPPED_MODEL / "model.json").read_text())
+    ours, shipped = (json.loads((folder / "model.json").read_text()) for folder in (tmp_path / "m", SHIPPED_MODEL))
+    assert (ours["training"]["data"], ours["training"]["parent_sha256"]) == ("simulated", None)
+    assert {**ours, "training": None} == {**shipped, "training": None}
+
+
+@pytest.mark.parametrize(
+    "setting", [{"patch_size": 100}, {"patch_size": 288}, {"patch_size": 49}, {"make_network::neighbours": 2}]
+)
+def test_other_patch_sizes_and_neighbours_train_and_denoise(data, small, tmp_path, setting):
+    workflows.run(["train", "scratch"], dataset_dir=data, output_dir=tmp_path / "m", steps=2, **QUICK | setting)
+    assert denoise(small, model=tmp_path / "m", uncertainty=True)[1].min() > 0
+
+
+def test_a_checkpoint_belongs_to_its_data(data, tmp_path):
+    other = save_folder(tmp_path / "other", load(data)[:, :, ::-1])
+
+    def checkpoint(folder):
+        settings = {"dataset_dir": folder, "output_dir": tmp_path / "m", **QUICK}
+        (handlers,) = workflows.build(["train"], ["train::handlers"], **settings)
+        return next(handler.path for handler in handlers if isinstance(handler, Resume))
+
+    assert checkpoint(data) == checkpoint(shutil.copytree(data, tmp_path / "copy")) != checkpoint(other)
+
+
+def test_adapting_trains_the_context_and_ends_with_an_answer(data, tmp_path, caplog):
+    settings = {"dataset_dir": data, "output_dir": tmp_path / "m", "steps": 6, **QUICK}
+    (trainer,) = workflows.build(["train"], ["train::trainer"], **settings | {"output_dir": tmp_path / "first"})
+    trainer.run()
+    changed = {
+        name for name, value in trainer.network.state_dict().items() if not value.equal(weights(SHIPPED_MODEL)[name])
+    }
+    assert {"trust.own.weight", "detail.weight", "out.error.0.weight"} <= changed
+
+    with caplog.at_level(logging.INFO):
+        workflows.run(["train"], **settings)
+    assert "do not need it" in caplog.messages[-1] or "Use it" in caplog.messages[-1]
+    assert (tmp_path / "m.work/before-after.png").is_file()
+    history = load_model(tmp_path / "m").training
+    assert history["parent_sha256"] == load_model(SHIPPED_MODEL).sha256
+    assert (history["volumes"], history["steps"], history["settings"]["patch_size"]) == (1, 6, 48)
+    assert {"fibres_kept", "lesions_kept", "specks", "coverage"} <= history["validation"]["final"].keys()
+    assert str(data.parent) not in (tmp_path / "m/model.json").read_text()
+
+
+def test_the_answer_follows_the_gain():
+    initial = {"psnr": 30, "known_truth_psnr": 35, "lesions_kept": 0.8, "fibres_kept": 0.7}
+    answers = [advice(initial, {**initial, "psnr": psnr}, Path("m")) for psnr in (30, 30.01, 30.2)]
+    assert ["did not help" in answers[0], "too little" in answers[1], "gains 0.20 dB" in answers[2]] == [True] * 3
+    assert ["Use it, with --model m" in answer for answer in answers] == [False, False, True]
 
 
 def test_models_are_never_overwritten_and_useless_data_is_explained(data, tmp_path, refusal, eye):

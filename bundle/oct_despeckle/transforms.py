@@ -58,8 +58,9 @@ class Despeckle(Transform):
         if channels is not None:
             axes = axes + "r" if channels else "r" + axes
         # A loader's workers may be forked, and CUDA cannot start in them.
-        device = {"device": "cpu"} if torch.utils.data.get_worker_info() else {}
-        return denoise(image, axes=axes, **(device | self.options | {"uncertainty": uncertainty}))
+        options: dict[str, Any] = {"device": "cpu"} if torch.utils.data.get_worker_info() else {}
+        options |= {**self.options, "uncertainty": uncertainty}
+        return denoise(image, axes=axes, **options)
 
     @staticmethod
     def _find_axes(image: Any, channels: int | None) -> str:

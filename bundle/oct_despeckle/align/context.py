@@ -33,13 +33,6 @@ class Scan:
         return (np.add.reduceat(self.pixels, self.strip_edges[:-1], axis=1) / np.diff(self.strip_edges)).T
 
     @cached_property
-    def shadows(self) -> Floats:
-        """The detail in the columns' means, which is mostly the shadows of vessels, at unit energy."""
-        means = self.pixels.mean(axis=0)
-        detail = gaussian_filter1d(means, 1) - gaussian_filter1d(means, 8)
-        return detail / (np.linalg.norm(detail) + 1e-9)
-
-    @cached_property
     def spectrum(self) -> Array:
         """The Fourier transform in depth of each vertical strip's edges, (strips, frequencies), at unit energy."""
         rows, edges, profiles = len(self.pixels), self.strip_edges, self.profiles

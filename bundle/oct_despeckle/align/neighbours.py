@@ -16,8 +16,8 @@ class Neighbourhood:
     def __init__(self, load: Callable[[int], Floats], count: int, held: int) -> None:
         self.count = count
         self.scan = scan = lru_cache(held)(lambda index: Scan(load(index)))
-        self._jump = lru_cache(held)(lambda index: find_jump(scan(index), scan(index + 1)))
-        self._fit = lru_cache(held**2)(lambda earlier, later: _fit(scan(earlier), scan(later)))
+        self._fit = fit = lru_cache(held**2)(lambda earlier, later: _fit(scan(earlier), scan(later)))
+        self._jump = lru_cache(held)(lambda index: find_jump(scan(index), scan(index + 1), fit(index, index + 1)[0]))
 
     def align(self, index: int, offset: int, out: Floats) -> bool:
         """Write the scan `offset` places from `index` into `out`, aligned to it. False if there is no such scan."""

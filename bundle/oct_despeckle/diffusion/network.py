@@ -1,7 +1,7 @@
 """The compact network: a half-resolution `DiffusionModelUNet` that predicts x₀ and sees only its surroundings."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -79,7 +79,7 @@ class CompactUNet(DiffusionModelUNet):
 
     def _drop_work_from_the_up_path(self) -> None:
         """No convolution after upsampling, since a residual block follows; 1 x 1 kernels at the two finest levels."""
-        up_blocks: list = list(self.up_blocks)  # type: ignore[type-arg]
+        up_blocks: list[Any] = list(self.up_blocks)
         for block in up_blocks[:-1]:
             block.upsampler.postconv = nn.Identity()
         for block in up_blocks[-2:]:

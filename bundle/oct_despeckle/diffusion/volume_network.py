@@ -22,6 +22,8 @@ BAND_GAIN = 2.0
 HALF_TRUST = 0.5
 #: The standard error starts at this share of the noise, which is typical of a trained network.
 FIRST_ERROR = 0.12
+#: No error is e to this power times larger than that. The limit keeps a diverging run's loss finite.
+MOST_LOG_ERROR = 8.0
 ERROR_WIDTH = 16
 
 
@@ -116,22 +118,21 @@ class VolumeUNet(CompactUNet):
         gate, correction, detail_gates, log_error = heads.split([4, 4, 8, 1], dim=1)
         wide, close = (detail_gates * self.detail(torch.cat([bands, reading.z], dim=1)).float()).split(4, dim=1)
         clean = self.compose(reading, gate, correction + wide + close)
-        return torch.cat([clean, enlarge(FIRST_ERROR * reading.sigma * log_error.exp())], dim=1)
+        return torch.cat(
+            [clean, enlarge(FIRST_ERROR * reading.sigma * log_error.clamp(max=MOST_LOG_ERROR).exp())], dim=1
+        )
 
     @torch.no_grad()
     def inherit(self, compact: CompactUNet) -> None:
         """Take a compact network's weights, and start as that network: whatever it lacks has no effect yet."""
-        replaced = ("conv_in.", "class_embedding.", "out.")
-        theirs = compact.state_dict()
-        unused = self.load_state_dict({k: v for k, v in theirs.items() if not k.startswith(replaced)}, strict=False)
-        if unused.unexpected_keys or compact.neighbours != self.near:
+        ours, theirs = self.state_dict(), compact.state_dict()
+        shared = {name: value for name, value in theirs.items() if not name.startswith(("conv_in.", "class_", "out."))}
+        if self.load_state_dict(shared, strict=False).unexpected_keys or compact.neighbours != self.near:
             raise RuntimeError("the networks differ in size")
-        first, embedding, last = self.conv_in, self.class_embedding, self.out.image
-        for parameter in (first.weight, embedding.weight, last.weight, last.bias):
-            parameter.zero_()
-        first.weight[:, : self.in_channels] = theirs["conv_in.conv.weight"]
-        first.bias.copy_(theirs["conv_in.conv.bias"])
         alone, among_all = theirs["class_embedding.weight"][[0, -1]]
-        embedding.bias.copy_(alone)
-        embedding.weight[:, : self.near] = (among_all - alone)[:, None] / self.near
-        last.weight[:8], last.bias[:8] = theirs["out.2.conv.weight"], theirs["out.2.conv.bias"]
+        ours["class_embedding.bias"].copy_(alone)
+        ours["class_embedding.weight"].zero_()[:, : self.near] = (among_all - alone)[:, None] / self.near
+        ours["conv_in.weight"].zero_()[:, : self.in_channels] = theirs["conv_in.conv.weight"]
+        ours["conv_in.bias"].copy_(theirs["conv_in.conv.bias"])
+        for kind in ("weight", "bias"):
+            ours[f"out.image.{kind}"].zero_()[:8] = theirs[f"out.2.conv.{kind}"]

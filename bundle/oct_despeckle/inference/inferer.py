@@ -43,10 +43,6 @@ class DespeckleResult:
     scale: Scale
     facts: dict[str, Any] = field(default_factory=dict)  # for a provenance record
 
-    @property
-    def linear(self) -> bool:
-        return self.scale.linear
-
 
 @dataclass(frozen=True)
 class Plan:

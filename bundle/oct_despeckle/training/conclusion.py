@@ -33,8 +33,8 @@ def advice(initial: dict[str, float], final: dict[str, float], folder: Path) -> 
         else "That is too little to matter: you do not need it"
     )
     return (
-        f"The adapted model gains {gain:.2f} dB on held-out scans against their fused neighbours, and {known:+.2f} dB on "
-        f"known truth under your speckle. Contrast kept: {kept}. {verdict}."
+        f"The adapted model gains {gain:.2f} dB on held-out scans against their fused neighbours, and {known:+.2f} dB "
+        f"on known truth under your speckle. Contrast kept: {kept}. {verdict}."
     )
 
 

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from monai.transforms import Compose, Transform
+from monai.transforms import Compose
 from tqdm import tqdm
 
 from oct_despeckle import __version__
@@ -19,6 +19,7 @@ from oct_despeckle.distributed import agree, world
 from oct_despeckle.errors import InputError, check_number, root_cause
 from oct_despeckle.files.atomic import staged
 from oct_despeckle.files.volume import NotBScans
+from oct_despeckle.inference.transforms import LoadImageVolumed
 from oct_despeckle.intensity.noise import volume_noise
 from oct_despeckle.intensity.scale import fit_scale, sample_scans
 from oct_despeckle.training.targets import masking
@@ -64,7 +65,7 @@ class FusedScans:
         self,
         *,
         dataset_dir: str | Path | None,
-        load: Transform,
+        load: LoadImageVolumed,
         preprocessing: Compose,
         radius: int,
         scan_limit: int | None,
@@ -105,7 +106,7 @@ class FusedScans:
             if left is not None and left <= 0:
                 break
             try:
-                volumes = self.load({"source": sources[index]})["volumes"]
+                volumes = self.load.read(sources[index])
             except InputError as error:
                 failures.append(error)
                 if len(failures) == len(sources):
