@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from oct_despeckle.align.context import SMALLEST_SIDE, Scan, brightness_gap, find_shifts, shift_columns
-from oct_despeckle.align.sideways import find_jump, slide
+from oct_despeckle.align.sideways import find_jump, sideways_matches, slide
 from oct_despeckle.arrays import Floats
 
 
@@ -26,14 +26,19 @@ class Neighbourhood:
             return False
         # Aligning a pair the other way round only changes the signs, which halves the work.
         (earlier, later), sign = sorted((index, other)), 1 if offset > 0 else -1
-        neighbour = self.scan(other)
-        if jump := sum(map(self._jump, range(earlier, later))):
-            neighbour = Scan(slide(neighbour.pixels, sign * jump))
+        neighbour, jump = self.scan(other), sign * sum(map(self._jump, range(earlier, later)))
+        shifts, gap = (sign * value for value in self._fit(earlier, later))
+        if jump and _is_better(jump, target, neighbour, shifts):
+            neighbour = Scan(slide(neighbour.pixels, jump))
             shifts, gap = _fit(target, neighbour)
-        else:
-            shifts, gap = (sign * value for value in self._fit(earlier, later))
         shift_columns(neighbour.pixels, shifts, out, gap)
         return True
+
+
+def _is_better(jump: int, target: Scan, neighbour: Scan, shifts: Floats) -> bool:
+    """The jumps between two scans may not add up: the eye can come back unnoticed."""
+    matches = sideways_matches(target, neighbour, shifts)
+    return abs(jump) < target.pixels.shape[1] // 2 and bool(matches[jump] > matches[0])
 
 
 def _fit(target: Scan, neighbour: Scan) -> tuple[Floats, Floats]:

@@ -31,16 +31,21 @@ def _detail_spectrum(scan: Floats, length: int) -> Array:
     return fft.rfft(np.clip(detail, -limit, limit) * (level - level.min()), length)
 
 
-def find_jump(target: Scan, neighbour: Scan, shifts: Floats) -> int:
-    """How many columns further right the neighbour shows the same anatomy, or 0 unless that is clear.
+def sideways_matches(target: Scan, neighbour: Scan, shifts: Floats) -> Floats:
+    """How well the detail agrees, indexed by jump, so that jumps to the left count from the end.
 
-    `shifts` aligns the two in depth.
+    `shifts` aligns the two scans in depth.
     """
-    columns = target.pixels.shape[1]
-    reach, length = int(columns * FURTHEST), fft.next_fast_len(2 * columns)
+    length = fft.next_fast_len(2 * target.pixels.shape[1])
     ours, theirs = (_detail_spectrum(scan, length) for scan in (target.pixels, shift_columns(neighbour.pixels, shifts)))
-    matches = np.roll(fft.irfft((ours.conj() * theirs).sum(axis=0), length), columns // 2)[:columns]
-    chance, still = 1.48 * np.median(np.abs(matches)), columns // 2
-    jump = int(matches[still - reach : still + reach + 1].argmax()) - reach
-    clear = matches[still + jump] > max(LEAST_SIGNIFICANCE * chance, LEAST_GAIN * matches[still])
+    return fft.irfft((ours.conj() * theirs).sum(axis=0), length)
+
+
+def find_jump(target: Scan, neighbour: Scan, shifts: Floats) -> int:
+    """How many columns further right the neighbour shows the same anatomy, or 0 unless that is clear."""
+    matches, columns = sideways_matches(target, neighbour, shifts), target.pixels.shape[1]
+    reach = int(columns * FURTHEST)
+    jump = int(matches[np.arange(-reach, reach + 1)].argmax()) - reach
+    chance = 1.48 * np.median(np.abs(matches[np.arange(-columns // 2, columns // 2)]))  # a robust standard deviation
+    clear = matches[jump] > max(LEAST_SIGNIFICANCE * chance, LEAST_GAIN * matches[0])
     return jump if clear and abs(jump) > 1 else 0
