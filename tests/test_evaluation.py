@@ -1,6 +1,5 @@
 import csv
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,10 +103,10 @@ def scores_in(folder):
     return {(row["method"], row["metric"]): row["mean"] for row in json.loads((folder / "summary.json").read_text())}
 
 
-def test_several_models_are_scored_in_one_run(tmp_path, eye):
+def test_several_models_are_scored_in_one_run(tmp_path, eye, cli):
     raw, truth = save_nifti(tmp_path / "a.nii", eye.noisy[:1]), save_nifti(tmp_path / "b.nii", eye.truth[:1])
     stored = BUNDLE_ROOT / "tests/models/format-1"
-    evaluate.run(dataset_dir=raw, reference=truth, output_dir=tmp_path / "out", models=[Path("shipped"), stored])
+    cli("evaluate", raw, "--reference", truth, "--output", tmp_path / "out", "--model", "shipped", "--model", stored)
     for name, model in (("shipped", None), ("format-1", stored)):
         expected = psnr(denoise(eye.noisy[0], model=model), eye.truth[0])
         assert scores_in(tmp_path / "out")[name, "psnr"] == pytest.approx(expected, abs=0.01)
@@ -161,7 +160,10 @@ def test_specks_are_round_spots_that_the_reference_lacks():
 def test_repeats_are_their_own_reference(tmp_path, cli, capsys):
     repeats = simulate((5, 128, 96), spacing_um=0).noisy
     cli("evaluate", save_nifti(tmp_path / "a.nii", repeats[:, None]), "--axes", "wdr")
-    assert "psnr" in capsys.readouterr().out
+    by_axis = capsys.readouterr().out
+    assert "psnr" in by_axis
+    cli("evaluate", save_nifti(tmp_path / "flat.nii", repeats), "--repeat-count", 5)
+    assert capsys.readouterr().out == by_axis
 
 
 def test_noisy_duke_frames_score_as_scikit_image_scores_them(real_data, tmp_path, cli):

@@ -88,18 +88,3 @@ def fuse_volume(
         if progress:
             progress(1)
     return result
-
-
-def combine_repeats(repeats: Array) -> Array:
-    """The registered mean of (repeats, scans, rows, columns), on the first repeat's pixels."""
-    scale, result = fit_scale(repeats[0]), np.empty_like(repeats[0], subok=False)
-    mean = SelfFused(weights="mean")
-
-    def work(index: int) -> None:
-        scans = [RegisteredScan(scale.to_unit(scan)) for scan in repeats[:, index]]
-        warps = register(scans[0], dict(enumerate(scans[1:], 1)))
-        fused = mean.one([scan.pixels for scan in scans].__getitem__, 0, warps)
-        result[index] = scale.restore(fused, repeats[0, index]) if warps else repeats[0, index]
-
-    list(_each_scan(work, result))
-    return result
