@@ -125,3 +125,8 @@ def test_a_flag_that_contradicts_the_layers_is_followed_and_doubted(small, tmp_p
 
 def test_a_flag_may_say_that_stated_frames_are_repeats(small, tmp_path):
     assert read_volumes([save_dicom(tmp_path / "a.dcm", small)], "rdw")[0].scans.shape == (6, 1, 80, 48)
+
+
+def test_the_eyes_motion_tells_the_axes_of_a_volume_with_more_scans_than_columns():
+    scans = simulate((56, 96, 40), motion_px=3).noisy
+    assert [orient(stored(scans, order), None).axes for order in ("sdw", "wds")] == ["sdw", "wds"]

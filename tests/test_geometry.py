@@ -129,3 +129,26 @@ def test_a_cropped_volume_is_written_or_refused_in_one_line(small, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "b.png"), small[0, 9:])
     with pytest.raises(InputError, match="describes 6 scans, not 4"):
         write(tmp_path / "b.dcm", replace(read(save_dicom(tmp_path / "a.dcm", small)), array=small[:4]))
+
+
+def test_a_nifti_in_microns_is_placed_in_millimetres(small, tmp_path):
+    image = nibabel.Nifti1Image(small.T, np.diag([12, 4, 50, 1]) + 2000 * np.eye(4, k=3))
+    image.header.set_xyzt_units("micron")
+    nibabel.save(image, tmp_path / "a.nii")
+    write(tmp_path / "b.mha", read(tmp_path / "a.nii"))
+    result = sitk.ReadImage(tmp_path / "b.mha")
+    assert (*result.GetSpacing(), result.GetOrigin()[0]) == pytest.approx((0.012, 0.004, 0.05, -2))
+
+
+def test_the_spacing_of_a_sideways_tiff_turns_with_it(small, tmp_path):
+    turned = {"resolution": (2500, 1000), "resolutionunit": "CENTIMETER", "extratags": [(274, "H", 1, 5)]}
+    tifffile.imwrite(tmp_path / "a.tif", small[0].T, **turned)
+    assert read(tmp_path / "a.tif").spacing == pytest.approx((0.004, 0.01))
+
+
+def test_each_combined_place_keeps_its_first_frames_header(small, tmp_path):
+    paths = [save_dicom(tmp_path / f"{number}.dcm", scan, number=number) for number, scan in enumerate(small, 1)]
+    (volume,) = read_volumes(paths, repeat_count=3)
+    targets = [tmp_path / "out/a.dcm", tmp_path / "out/b.dcm"]
+    write_volume(targets, combined(volume, volume.scans[0]))
+    assert [pydicom.dcmread(path).InstanceNumber for path in targets] == [1, 4]
