@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from helpers import python, save_folder, save_nifti, visible_files
+from oct_despeckle.diffusion.model import FORMAT_VERSION
 from oct_despeckle.files.volume import Volume
 from oct_despeckle.files.writing import write_volume
 from oct_despeckle.locations import SHIPPED_MODEL
@@ -89,6 +90,7 @@ def test_pickles_are_never_loaded(tmp_path, refusal):
         (["--format", "gif"], "gif"),
         (["--spacing", 1, 0, 1], "spacing must be"),
         (["--repeat-count", 4, "--repeats", "each"], "a.nii: --repeat-count 4 does not divide its 6 scans"),
+        (["--device", "hpu"], "cannot use the device hpu"),
         (["--repeat-count", 0], "repeat_count must be"),
         (["--model", "~nouser/x"], "~nouser/x: there is no user called nouser"),
     ],
@@ -109,6 +111,12 @@ def test_help_and_flag_errors_load_nothing_heavy():
     assert not {"torch", "numpy", "monai", "SimpleITK"} & set(python("-c", code, check=True).stdout.split())
 
 
+def flip_a_weight(folder):
+    content = bytearray((folder / "model.pt").read_bytes())
+    content[len(content) // 2] ^= 1
+    (folder / "model.pt").write_bytes(content)
+
+
 def edit_settings(**changes):
     def edit(folder):
         (folder / "model.json").write_text(json.dumps(json.loads((folder / "model.json").read_text()) | changes))
@@ -125,8 +133,9 @@ def edit_settings(**changes):
             lambda folder: torch.save({"model": torch.load(folder / "model.pt")}, folder / "model.pt"),
             "model.pt: damaged",
         ),
+        (flip_a_weight, "model.pt: damaged"),
         (lambda folder: (folder / "model.json").write_text("{"), "model.json: damaged"),
-        (edit_settings(format_version=2), "newer than this release"),
+        (edit_settings(format_version=FORMAT_VERSION + 1), "newer than this release"),
         (edit_settings(scheduler={"_target_": "builtins.print"}), "unknown 'builtins.print'"),
     ],
 )

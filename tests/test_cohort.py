@@ -180,3 +180,10 @@ def test_a_dicom_series_in_two_folders_is_one_volume_and_its_copy_another(small,
     shutil.copytree(tmp_path / "out", tmp_path / "copies/a")
     shutil.copytree(tmp_path / "out", tmp_path / "copies/b")
     assert [len(source.paths) for source in discover(tmp_path / "copies")] == [6, 6]
+
+
+def test_a_cause_that_starts_like_a_formula_stays_text(small, tmp_path, refusal, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (make_tree(tmp_path / "=cmd", small, 1) / "broken.nii").touch()
+    refusal("denoise", "=cmd", "out", "--t", 0)
+    assert table(tmp_path / "out")[0]["cause"] == "'=cmd/broken.nii: the file is empty"

@@ -147,6 +147,21 @@ def test_a_volume_may_lose_its_first_scan_or_fall_apart(small, tmp_path, cli):
     assert not list(out.glob(".*.json"))
 
 
+def test_results_stay_when_their_scans_leave_a_volume_or_break(small, tmp_path, cli):
+    folder, out = save_folder(tmp_path / "in", small), tmp_path / "out"
+    cli("denoise", folder, out, "--t", 0)
+    before = contents(out)
+    save_folder(
+        folder, [np.full((20, 20, 3), (200, 40, 0), np.uint8)], "6.png"
+    )  # no scan any more, and so a case of its own
+    cli("denoise", folder, out, "--t", 0)
+    assert contents(out)["6.png"] == before["6.png"]
+    for number in range(2, 7):
+        (folder / f"{number}.png").unlink()
+    cli("denoise", folder, out, "--t", 0)
+    assert np.array_equal(load(out), small)
+
+
 def as_of_0_2(path):
     """The record as release 0.2.0 wrote it."""
     record = json.loads(path.read_text())

@@ -207,3 +207,9 @@ def test_scale_spacing_and_display_reach_the_result_and_idle_flags_are_reported(
         cli("denoise", tmp_path / "a.npy", tmp_path / "shown", "--format", "png", "--display", "--repeats", "combine")
     assert np.corrcoef(load(tmp_path / "shown").ravel(), denoise(small).ravel())[0, 1] > 0.95
     assert "--repeats combine does nothing" in caplog.text
+
+
+def test_floats_bound_for_a_picture_are_clipped_and_never_wrap(small, tmp_path):
+    brighter = {"_target_": "Lambdad", "keys": "pred", "func": "$lambda pred: pred.float() + 100.6"}
+    evaluator(save_folder(tmp_path / "in", small), tmp_path / "out", after=[brighter], t=0).run()
+    assert np.array_equal(load(tmp_path / "out/1.png")[0], np.minimum(small[0].astype(int) + 101, 255))

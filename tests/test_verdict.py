@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from helpers import load, save_nifti, table
+from helpers import load, save_folder, save_nifti, table
 from oct_despeckle import denoise
 from oct_despeckle.cohort.quality import measure
 from oct_despeckle.cohort.verdict import outlier_reasons, reasons
@@ -112,3 +112,14 @@ def test_real_scans_pass_and_angiography_does_not(real_data, tmp_path, cli):
     assert [row["verdict"] for row in others] == ["ok"] * 6
     moving = load(real_data / "topcon")[20:60]
     assert verdict(moving, denoise(moving)) == ""
+
+
+def test_doubted_axes_and_outliers_reach_the_report(volume, tmp_path, cli):
+    scans = [*volume.noisy[:8], ((volume.truth[8] * 3 + volume.noisy[8]) / 4).astype(np.uint8), volume.noisy[9].T]
+    for name, scan in zip("abcdefghij", scans, strict=True):
+        save_folder(tmp_path / "in", [scan], f"{name}.png")
+    cli("denoise", tmp_path / "in", tmp_path / "out", "--axes", "dw")
+    flagged = {row["input"]: row["reason"] for row in table(tmp_path / "out") if row["verdict"] == "check"}
+    assert set(flagged) == {"./i.png", "./j.png"}
+    assert "far less noise" in flagged["./i.png"]
+    assert "--axes dw is followed, but" in flagged["./j.png"]

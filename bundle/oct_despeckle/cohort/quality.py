@@ -189,10 +189,11 @@ def _sigma(terms: Array) -> Array:
 def _jitter(jumps: Floats) -> float:
     """In pixels: how far whole columns of (scans, columns) jump in depth, as whole scans do when the eye moves.
 
-    Only what the first and the last scans agree on counts, and only if that is most of it. Noise and vessels differ.
+    Only what alternate stretches of scans agree on counts, and only if that is most of it. Noise differs between them.
     """
-    first, last = (np.median(half, axis=0) for half in np.array_split(jumps, 2))
-    agreed, disputed = (float(np.median(np.abs(first + sign * last))) / 2 for sign in (1, -1))
+    stretches = np.array_split(jumps, 8)
+    odd, even = (np.median(np.concatenate(stretches[start::2]), axis=0) for start in (0, 1))
+    agreed, disputed = (float(np.median(np.abs(odd + sign * even))) / 2 for sign in (1, -1))
     return agreed if agreed > JITTER_AGREEMENT * disputed else 0.0
 
 
