@@ -97,7 +97,9 @@ def test_the_wheel_denoises_trains_and_exports_from_any_folder(source, tmp_path)
     assert "Successfully installed oct-despeckle" in run(tmp_path, "pip", "install", "--no-index", wheel)
     run(tmp_path, "oct-despeckle", "train", source, "mine", "--steps", 2)
     run(tmp_path, "oct-despeckle", "export", "mine.zip", "--model", "mine")
-    assert "mine/docs/README.md" in zipfile.ZipFile(tmp_path / "mine.zip").namelist()
+    card = zipfile.ZipFile(tmp_path / "mine.zip").read("mine/docs/README.md").decode()
+    assert " B-scans in 1 volume," in card and "started from oct-despeckle's own weights" in card
+    assert "Before training" in card and str(tmp_path) not in card
     run(tmp_path, "oct-despeckle", "denoise", source, "out.nii")
     assert np.array_equal(load(tmp_path / "out.nii"), denoise(load(source)))
 

@@ -22,7 +22,7 @@ def _part(record: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _training(model: Model) -> dict[str, Any]:
-    return _part(json.loads((model.folder / "model.json").read_bytes()), "training")
+    return model.training if isinstance(model.training, dict) else {}
 
 
 def _quoted(value: Any) -> str:
