@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from oct_despeckle.files.volume import Volume
     from oct_despeckle.transforms import Despeckle, Despeckled
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Despeckle", "Despeckled", "InputError", "Volume", "__version__", "denoise", "read", "self_fuse", "write"]
 
 _MODULES = {
