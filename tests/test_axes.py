@@ -130,3 +130,7 @@ def test_a_flag_may_say_that_stated_frames_are_repeats(small, tmp_path):
 def test_the_eyes_motion_tells_the_axes_of_a_volume_with_more_scans_than_columns():
     scans = simulate((56, 96, 40), motion_px=3).noisy
     assert [orient(stored(scans, order), None).axes for order in ("sdw", "wds")] == ["sdw", "wds"]
+
+
+def test_a_few_scans_are_never_taken_for_the_width(eye):
+    assert orient(Volume(eye.noisy[:5], usual_axes="wds"), None).axes == "sdw"
