@@ -18,6 +18,7 @@ from oct_despeckle.diffusion.kinship import measure_kinship
 from oct_despeckle.diffusion.model import load_model
 from oct_despeckle.diffusion.volume_network import VolumeUNet
 from oct_despeckle.locations import SHIPPED_MODEL
+from oct_despeckle.simulation.speckle import Speckle
 from oct_despeckle.simulation.volumes import simulate
 
 FORMAT_1 = Path(__file__).parent / "models/format-1"
@@ -25,7 +26,7 @@ FORMAT_1 = Path(__file__).parent / "models/format-1"
 
 @pytest.fixture(scope="module")
 def dense():
-    return simulate((21, 160, 256), seed=6, motion_px=0)
+    return simulate((21, 160, 256), seed=6, motion_px=0, speckle=Speckle(looks=2))
 
 
 def test_the_network_is_monais_without_whole_image_layers():

@@ -48,7 +48,7 @@ def _move_eye(rng: np.random.Generator, fields: Fields, image: Floats) -> Floats
     curve = rng.normal(0, log_uniform(rng, 4, 40)) * x + rng.normal(-5, 9) * x**2
     jitter = rng.normal(0, 0.4, columns) * (rng.random() < 0.1)
     true_shift = rng.normal(size=each) * rng.integers(2) + log_uniform(rng, 0.05, 2) * fields.sheet(1500)
-    misfit = true_shift - np.round(true_shift + log_uniform(rng, 0.05, 0.7) * fields.sheet(600))
+    misfit = true_shift - np.round(true_shift + log_uniform(rng, 0.05, 0.5) * fields.sheet(600))
     tremor = rng.normal(0, log_uniform(rng, 0.02, 0.5) if rng.random() < 0.87 else rng.uniform(0.5, 2), each)
     drift = np.cumsum(rng.normal(0, log_uniform(rng, 0.01, 0.4), each), axis=0)
     # Two scans' misfits add up, where alignment leaves a neighbour with only one.
@@ -70,7 +70,8 @@ def draw_stack(seed: int, number: int, spacing_um: float | None = None) -> Float
         sigma = min(beam_px[1] * grid.lateral_um / spacing_um, 2.5) * rng.uniform(0.5, 1)
         image = np.tensordot(gaussian_filter1d(np.eye(scans, dtype=np.float32), sigma, axis=0), image, 1)
     image = _move_eye(rng, fields, image)
-    image *= rng.normal(1, log_uniform(rng, 0.002, 0.025), (scans, 1, 1)).astype(np.float32)
+    flicker = log_uniform(rng, 0.0005, 0.012)  # what is left once alignment has matched the brightness
+    image *= rng.normal(1, flicker, (scans, 1, 1)).astype(np.float32)
     return blur(image, beam_px).astype(np.float16)
 
 
@@ -116,7 +117,7 @@ def _add_strangers(rng: np.random.Generator, run: Floats, target: int, other: Fl
             run[index] = np.roll(run[index], (rng.integers(-4, 5), rng.integers(-20, 21)), axis=(0, 1))
         elif kind == 2:  # its layers lie alike, and differ in brightness
             depth = blur(rng.standard_normal((run.shape[1], 1), np.float32), (log_uniform(rng, 2, 8), 0))
-            run[index] += depth * (rng.uniform(0.1, 0.5) * run[target].std() / depth.std())
+            run[index] += depth * (rng.uniform(0.2, 0.5) * run[target].std() / depth.std())
         else:
             run[index] = other[rng.integers(len(other))]
 
