@@ -13,9 +13,14 @@ from oct_despeckle import workflows
 from oct_despeckle.align.transforms import fuse_volume
 from oct_despeckle.arrays import Array
 from oct_despeckle.containers import like_input, to_volume
+from oct_despeckle.diffusion.model import Model, load_model
+from oct_despeckle.distributed import default_device
+from oct_despeckle.inference.inferer import DespeckleInferer
 from oct_despeckle.intensity.scale import check_scale
+from oct_despeckle.locations import SHIPPED_MODEL
 
 log = logging.getLogger(__name__)
+_last_inferer: dict[str, DespeckleInferer] = {}
 
 
 class Settings(TypedDict, total=False):
@@ -29,6 +34,16 @@ class Settings(TypedDict, total=False):
     seed: int
     batch_size: int | None
     precision: str
+
+
+def _inferer(model: Model, **settings: Any) -> DespeckleInferer:
+    """The last one built is kept, since parsing the config takes a fifth as long as despeckling a scan."""
+    key = repr((model.sha256, settings))
+    if (inferer := _last_inferer.get(key)) is None:
+        (inferer,) = workflows.build(["inference"], ["inferer"], model_dir=model.folder, device=next(model.network.parameters()).device, **settings)
+        _last_inferer.clear()
+        _last_inferer[key] = inferer
+    return inferer
 
 
 def denoise(
@@ -75,15 +90,11 @@ def denoise(
     volume = to_volume(array, axes)
     if device is None and isinstance(array, torch.Tensor) and array.is_cuda:
         device = array.device
-    places = {
-        key: value for key, value in {"model_dir": model and Path(model), "device": device}.items() if value is not None
-    }
-    inferer, network = workflows.build(
-        ["inference"], ["inferer", "network_def"], scale=scale, uncertainty=uncertainty, **settings, **places
-    )
+    loaded = load_model(model or SHIPPED_MODEL, default_device() if device is None else device)
+    inferer = _inferer(loaded, scale=scale, uncertainty=uncertainty, **settings)
     clean = np.empty_like(volume.scans, subok=False)
     results = [
-        inferer.despeckle(scans, network, progress, out, scale=volume.scale)
+        inferer.despeckle(scans, loaded.network, progress, out, scale=volume.scale)
         for scans, out in zip(volume.scans, clean, strict=True)
     ]
     log.info("Despeckled at t = %d", results[0].t)

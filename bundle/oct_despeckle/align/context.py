@@ -30,7 +30,7 @@ class Scan:
     @cached_property
     def profiles(self) -> Floats:
         """The mean of each vertical strip, (strips, rows)."""
-        return (np.add.reduceat(self.pixels, self.strip_edges[:-1], axis=1) / np.diff(self.strip_edges)).T
+        return (np.add.reduceat(self.pixels, self.strip_edges[:-1], axis=1) / np.diff(self.strip_edges)).T.copy()
 
     @cached_property
     def spectrum(self) -> Array:

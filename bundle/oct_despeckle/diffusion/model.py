@@ -18,7 +18,7 @@ from oct_despeckle.diffusion.network import CompactUNet
 from oct_despeckle.diffusion.noise import NOISE_SOURCES
 from oct_despeckle.diffusion.volume_network import VolumeUNet
 from oct_despeckle.distributed import check_device
-from oct_despeckle.errors import InputError, one_line
+from oct_despeckle.errors import InputError, one_line, user_path
 from oct_despeckle.files.atomic import staged
 
 FORMAT_VERSION = 2
@@ -66,7 +66,7 @@ def read_weights(data: bytes) -> Any:
 
 def load_model(folder: str | Path, device: str | torch.device = "cpu") -> Model:
     """The model in `folder`, ready to run. It is read again only when its files change."""
-    folder = Path(folder).expanduser().resolve()
+    folder = user_path(folder).resolve()
     for name in ("model.pt", "model.json"):
         if not (folder / name).is_file():
             raise InputError(f"{folder}: no model here ({name} is missing); give the folder that training wrote")
