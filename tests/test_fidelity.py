@@ -62,7 +62,7 @@ def test_linear_intensity_and_amplitude_are_handled_as_logs(scan, baseline, powe
 
 
 def test_a_log_scan_with_a_black_background_is_not_taken_for_linear(scan):
-    assert not fit_scale(np.clip(scan.noisy.astype(int) - 100, 0, None)).floor
+    assert not fit_scale(np.clip(scan.noisy.astype(int) - 100, 0, None)).linear
 
 
 def test_automatic_t_is_as_good_as_any(scan, baseline):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from oct_despeckle.diffusion.model import load_model
 from oct_despeckle.diffusion.network import CompactUNet
 from oct_despeckle.diffusion.volume_network import NEAR, VolumeUNet
-from oct_despeckle.errors import InputError
+from oct_despeckle.errors import InputError, user_path
 from oct_despeckle.locations import SHIPPED_MODEL
 from oct_despeckle.training.checkpoints import read_checkpoint
 
@@ -35,10 +35,12 @@ def check_places(folder: str | Path | None, initial_model: str | Path | None, ha
 def _format_1_weights(initial_model: str | Path | None, resume: str | Path | None) -> dict[str, Tensor] | None:
     """The weights to measure a run against, if it carries on from a checkpoint or model of format 1."""
     if resume is not None:
-        saved = read_checkpoint(Path(str(resume)).expanduser())
+        saved = read_checkpoint(user_path(resume))
         weights = saved.get("keeper", {}).get("weights") or saved.get("final_network", {})
-    else:
-        weights = {} if initial_model is None else load_model(initial_model).network.state_dict()
+    elif initial_model is not None and (user_path(initial_model) / "model.pt").is_file():
+        weights = load_model(initial_model).network.state_dict()
+    else:  # `monai.bundle.load` asks for the network from any folder, and so without the initial model
+        weights = {}
     return weights if weights.keys() >= FORMAT_1_KEYS else None
 
 
