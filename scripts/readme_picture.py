@@ -14,13 +14,13 @@ SCANS, ROWS, COLUMNS = 200, 260, 400
 SLAB, SLAB_WINDOW = (1, 2, 3, 4), (90, 200)
 
 
-def panel(volume: Array, surface: Array, title: str) -> Image.Image:
+def panel(volume: Array, surface: Array, title: str) -> Array:
     slab = np.mean([np.take_along_axis(volume, surface[:, None] + depth, axis=1)[:, 0] for depth in SLAB], axis=0)
     pixels = np.vstack([volume[SCANS // 2], np.full((4, COLUMNS), 255), np.interp(slab, SLAB_WINDOW, (0, 255))])
     picture = Image.fromarray(pixels.astype(np.uint8))
     for text, top in ((title, 4), ("en face", ROWS + 8)):
         ImageDraw.Draw(picture).text((6, top), text, fill=255, font_size=14, stroke_width=2, stroke_fill=0)
-    return picture
+    return np.asarray(picture)
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ from monai.transforms import MapTransform, Transform
 from oct_despeckle.api import denoise
 from oct_despeckle.containers import to_array
 from oct_despeckle.errors import InputError
-from oct_despeckle.files.axes import guess_axes, parse_axes
+from oct_despeckle.files.axes import parse_axes
+from oct_despeckle.files.guessing import guess_axes
 
 #: `LoadImage` puts the columns first for pictures, NIfTI and whatever ITK reads, and leaves these as they are stored.
 LOADED_AS_STORED = (".npy", ".npz")
@@ -68,7 +69,7 @@ class Despeckle(Transform):
         if array.ndim not in (2, 3):
             raise InputError(f"expected a B-scan or a volume, not shape {tuple(image.shape)}")
         usual = _usual_axes(image, array.ndim)
-        return guess_axes(array, usual) or usual
+        return guess_axes(array, usual).axes or usual
 
 
 class Despeckled(MapTransform):
