@@ -206,6 +206,17 @@ def test_an_edited_report_stays_and_pictures_go_with_their_eyes(small, tmp_path,
     assert sum("data:image" in path.read_text() for path in (out / ".report").iterdir()) == 1
 
 
+def test_the_report_on_another_tree_is_kept(small, tmp_path, cli):
+    root, out = make_tree(tmp_path / "in", small, 3), tmp_path / "out"
+    cli("denoise", root, out, "--t", 0)
+    first = contents(out)
+    cli("denoise", root / "device 1", out, "--t", 0)
+    assert contents(out).items() > first.items()
+    cli("denoise", root / "device 0", out, "--t", 0)
+    assert len(table(out)) == 2
+    assert all((out / f"report.1.{kind}").read_bytes() == first[f"report.{kind}"] for kind in ("csv", "html"))
+
+
 def test_a_folder_takes_one_run_at_a_time(small, tmp_path, cli, refusal):
     root = make_tree(tmp_path / "in", small, 2)
     (tmp_path / "out").mkdir()

@@ -1,6 +1,7 @@
 """Harm done on purpose is flagged with a true reason, and good results pass."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -123,3 +124,15 @@ def test_doubted_axes_and_outliers_reach_the_report(volume, tmp_path, cli):
     assert set(flagged) == {"./i.png", "./j.png"}
     assert "far less noise" in flagged["./i.png"]
     assert "--axes dw is followed, but" in flagged["./j.png"]
+
+
+def test_no_odd_volume_fails_for_being_judged_or_drawn(volume, tmp_path, cli):
+    scans = volume.noisy[:10, 60:124, :40]
+    holed = np.where(scans > 200, np.inf, np.where(scans < 20, np.nan, scans))
+    odd = (scans[:, :1], scans[:, :, :1], scans[:, :32, :32], scans * 0, holed, holed * np.nan, scans * 1e30)
+    (tmp_path / "in").mkdir()
+    for number, array in enumerate((*odd, scans.astype("f2"), scans.astype("i8") - 2**40)):
+        np.save(tmp_path / f"in/{number}.npy", array)
+    cli("denoise", tmp_path / "in", tmp_path / "out", "--axes", "sdw", "--uncertainty")
+    assert [row["status"] for row in table(tmp_path / "out")] == ["done"] * 9
+    assert not re.search(r": -?(NaN|Infinity)", (tmp_path / "out/report.html").read_text())

@@ -4,6 +4,7 @@ import json
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from oct_despeckle.cohort import page, views
@@ -11,7 +12,7 @@ from oct_despeckle.cohort.methods import methods_text
 from oct_despeckle.cohort.naming import Job
 from oct_despeckle.cohort.outcome import Outcome
 from oct_despeckle.cohort.outputs import OutputStore
-from oct_despeckle.cohort.records import hash_files
+from oct_despeckle.cohort.records import hash_files, path_marks
 from oct_despeckle.cohort.review import Processed
 from oct_despeckle.cohort.table import Row, as_csv, ranked_rows
 from oct_despeckle.cohort.verdict import Facts, judged, outlier_reasons, shows_in_one_scan
@@ -22,7 +23,7 @@ from oct_despeckle.files.registry import header_text
 log = logging.getLogger(__name__)
 
 FOLDER = ".report"
-#: In that folder: the hashes of the report's files as we wrote them.
+#: In that folder: the hashes of the report's files as we wrote them, and of their tree's path.
 WRITTEN = "written.json"
 NAMES = ("report.csv", "report.html", "methods.txt")
 #: How the files of 0.2.0, which kept no hashes of them, are known.
@@ -41,18 +42,23 @@ class Report:
 
     def __init__(self, outputs: OutputStore, *, names: bool) -> None:
         self.outputs, self.names, self.folder = outputs, names, outputs.destination / FOLDER
-        self._extra_pictures = 0
+        self._extra_pictures, (self._tree,) = 0, path_marks([outputs.source], "tree")
 
-    @staticmethod
-    def is_there_for(outputs: OutputStore) -> bool:
-        """A tree that has shrunk to one case still has its report kept true."""
-        return outputs.source.is_dir() and (outputs.destination / FOLDER).is_dir()
+    def _note(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.folder / WRITTEN).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
 
     def _written(self) -> list[str]:
-        try:
-            return list(json.loads((self.folder / WRITTEN).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return []
+        return list(self._note().get("hashes", ()))
+
+    def _is_of_another_tree(self) -> bool:
+        return self._note().get("tree", self._tree) != self._tree
+
+    def is_there(self) -> bool:
+        """A tree that has shrunk to one case still has its report kept true."""
+        return self.outputs.source.is_dir() and self.folder.is_dir() and not self._is_of_another_tree()
 
     def _is_ours(self, name: str) -> bool:
         path = self.outputs.destination / name
@@ -104,7 +110,15 @@ class Report:
             stage.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
             standing = [hash_files([file]) for file in map(path.with_name, NAMES) if file.is_file()]
             hashes = [*sorted(set(standing) & set(self._written())), hash_files([stage])]
-            write_text(self.folder / WRITTEN, json.dumps(hashes))
+            write_text(self.folder / WRITTEN, json.dumps({"tree": self._tree, "hashes": hashes}))
+
+    def _keep_the_earlier_one(self) -> None:
+        """The report on another tree, in the same folder, becomes report.1.html and so on."""
+        paths = [path for path in map(self.outputs.destination.joinpath, NAMES) if path.is_file()]
+        numbered = ([path.with_suffix(f".{number}{path.suffix}") for path in paths] for number in count(1))
+        free = next(names for names in numbered if not any(name.exists() for name in names))
+        for path, name in zip(paths, free, strict=True):
+            path.rename(name)
 
     def write(self, outcomes: list[Outcome], libraries: dict[str, str]) -> list[Outcome]:
         """Returns the outcomes with the verdicts that only the whole cohort can give."""
@@ -120,6 +134,8 @@ class Report:
         rows = ranked_rows(outcomes, self.outputs)
         methods = methods_text(rows, self.outputs.recipe, libraries)
         self.check_free()  # the run may have taken hours
+        if self._is_of_another_tree():
+            self._keep_the_earlier_one()
         texts = (as_csv(rows), page.render(rows, self._pictures(rows), methods, names=self.names), methods)
         for name, text in zip(NAMES, texts, strict=True):
             self._publish(name, text)

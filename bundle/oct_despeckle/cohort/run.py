@@ -41,8 +41,8 @@ class CohortRun:
     ) -> None:
         self.outputs, self.model_sha256, self.settings = outputs, model_sha256, settings
         self.is_tree, self.judges = len(outputs.jobs) > 1, report is True
-        wants_report = self.judges and (self.is_tree or Report.is_there_for(outputs))
-        self.report = Report(outputs, names=names is True) if wants_report else None
+        page = Report(outputs, names=names is True)
+        self.report = page if self.judges and (self.is_tree or page.is_there()) else None
         self.outcomes: list[Outcome] = []
         self._kept: list[Result] = []
         self._pending: deque[Future[Outcome] | Outcome] = deque()

@@ -15,7 +15,7 @@ Facts = dict[str, Any]
 #: A correlation in what was removed, and the percentage of the image's contrast that it stands for. Both must be
 #: passed: little is removed from an averaged scan, and that little is correlated.
 STRUCTURE = {"in all scans": (0.08, 7.0), "in one scan": (0.3, 18.0), "en face": (0.25, 5.0)}
-#: The sigma of the Gaussian blur that would remove as much, in pixels or scans. Good results stay under 0.9 and 0.3.
+#: The sigma of the Gaussian blur that would remove as much, in pixels or scans. Good results stay under 0.9 and 0.4.
 MOST_BLUR = {"in all scans": 1.15, "in one scan": 1.5, "en face": 0.5}
 #: Percent of the grey range. Good results stay under 0.3.
 MOST_SHIFT = 1.0

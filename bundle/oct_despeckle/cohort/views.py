@@ -46,9 +46,10 @@ def _en_face(series: Processed) -> dict[str, Any]:
     scans, rows, columns = series.before.shape[1:]
     depth, lines = max(2, round(SLAB_SHARE * rows)), []
     for index in range(0, scans, -(-scans // EN_FACE_SCANS[1])):
-        pair = [levels(side[0, index], series.scales[0]) for side in (series.before, series.after)]
-        top = median_filter(surface(pair[1], tissue_level(pair[1])[1]), 15) + SLAB_START
-        lines.append([under(scan, top, depth).mean(axis=0) for scan in pair])
+        clean = levels(series.after[0, index], series.scales[0])
+        top = median_filter(surface(clean, tissue_level(clean[::2, ::8])[1]), 15) + SLAB_START
+        slabs = levels(under(series.before[0, index], top, depth), series.scales[0]), under(clean, top, depth)
+        lines.append([slab.mean(axis=0) for slab in slabs])
     before, after = np.array(lines).swapaxes(0, 1)
     low, high = np.percentile(before, [1, 99])
     pictures = {"before": before, "after": after}

@@ -90,8 +90,6 @@ class LoadImageVolumed(Transform):
         return combined(volume, mean.scans).noting(*notes)
 
     def __call__(self, data: Mapping[str, Any]) -> Any:
-        if "source" in data:
-            return {**data, "volumes": self.read(data["source"])}
         given = data["image"]
         sources = [given] if isinstance(given, Source) else discover(user_path(given), trust_names=True)
         volumes = (volume for source in sources for volume in self.read(source))
