@@ -40,7 +40,13 @@ def _inferer(model: Model, **settings: Any) -> DespeckleInferer:
     """The last one built is kept, since parsing the config takes a fifth as long as despeckling a scan."""
     key = repr((model.sha256, settings))
     if (inferer := _last_inferer.get(key)) is None:
-        (inferer,) = workflows.build(["inference"], ["inferer"], model_dir=model.folder, device=next(model.network.parameters()).device, **settings)
+        (inferer,) = workflows.build(
+            ["inference"],
+            ["inferer"],
+            model_dir=model.folder,
+            device=next(model.network.parameters()).device,
+            **settings,
+        )
         _last_inferer.clear()
         _last_inferer[key] = inferer
     return inferer
