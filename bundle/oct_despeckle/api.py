@@ -107,7 +107,8 @@ def denoise(
     output = like_input(array, volume.with_scans(clean))
     if not uncertainty:
         return output
-    return output, like_input(array, volume.with_scans(np.stack([result.error for result in results])), exact=True)
+    errors = np.stack([result.error for result in results if result.error is not None])
+    return output, like_input(array, volume.with_scans(errors), exact=True)
 
 
 def self_fuse(
