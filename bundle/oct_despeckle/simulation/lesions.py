@@ -51,7 +51,7 @@ def _own_weight(scans: int, bright: bool, alike: float) -> float:
     """Stressing a scan's own lesion teaches invention too, unless neighbours show that it is not the anatomy's."""
     if scans == 1:
         return 1.0
-    return max(0.13 * alike, 0.015) if bright else 0.015
+    return max(0.045 * alike, 0.005) if bright else 0.005
 
 
 def draw_lesions(rng: np.random.Generator, anatomy: Floats, target: int, noise: float) -> Lesions:
@@ -61,7 +61,7 @@ def draw_lesions(rng: np.random.Generator, anatomy: Floats, target: int, noise: 
     """
     scans, *shape = anatomy.shape
     lesions = Lesions(np.zeros(anatomy.shape, np.float32), np.zeros(shape, np.float32))
-    if rng.random() > (0.55 if scans == 1 else 0.42):
+    if rng.random() > 0.55:
         return lesions
     alike, (empty, brightest) = likeness(anatomy, target, noise), np.percentile(anatomy[target, ::2, ::4], [3, 99])
     least = DETECTABLE - alike  # neighbours that show what lies under a lesion make it easier to see

@@ -1,10 +1,12 @@
 """Simulated anatomy for training: runs of consecutive scans, as alignment by whole pixels leaves them."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from oct_despeckle.align.context import Scan, find_shifts, shift_columns
 from oct_despeckle.arrays import Floats
 from oct_despeckle.simulation.fields import Fields, Grid, log_uniform, soft_step
 from oct_despeckle.simulation.optics import blur, displace
@@ -100,16 +102,16 @@ def _pick_run(rng: np.random.Generator, scans: int) -> tuple[slice, int]:
         return slice(target, target + 1), 0
     if rng.random() < 0.75:
         target = scans // 2 + int(rng.integers(-3, 4))
-    before, after = rng.integers(1, 4, 2) if rng.random() < 0.15 else (RADIUS, RADIUS)
+    before, after = rng.integers(1, 4, 2) if rng.random() < 0.2 else (RADIUS, RADIUS)
     start = max(target - before, 0)
     return slice(start, target + after + 1), target - start
 
 
-def _add_strangers(rng: np.random.Generator, run: Floats, target: int, other: Floats) -> None:
+def _add_strangers(rng: np.random.Generator, run: Floats, target: int, other: Callable[[], Floats]) -> None:
     """Scans that do not belong: blinks, jumps that alignment missed, scans out of sequence, and other eyes."""
     neighbours = np.delete(np.arange(len(run)), target)
-    share = rng.choice([0.1, 0.3, 1.0])
-    kind = rng.integers(4)
+    share = rng.choice([0.1, 0.3, 1.0, 1.0])
+    kind = rng.choice(4, p=[0.15, 0.15, 0.2, 0.5])
     for index in neighbours[rng.random(len(neighbours)) < share]:
         if kind == 0:
             run[index] *= rng.uniform(0, 0.8) * rng.integers(2)
@@ -119,7 +121,8 @@ def _add_strangers(rng: np.random.Generator, run: Floats, target: int, other: Fl
             depth = blur(rng.standard_normal((run.shape[1], 1), np.float32), (log_uniform(rng, 2, 8), 0))
             run[index] += depth * (rng.uniform(0.2, 0.5) * run[target].std() / depth.std())
         else:
-            run[index] = other[rng.integers(len(other))]
+            stranger = other()[rng.integers(STACK[0])].astype(np.float32)
+            run[index] = shift_columns(stranger, find_shifts(Scan(run[target]), Scan(stranger))[0])
 
 
 def _add_glare(rng: np.random.Generator, run: Floats) -> None:
@@ -137,8 +140,8 @@ def anatomy_patch(rng: np.random.Generator, seed: int, index: int, size: int) ->
     run = stack[span].astype(np.float32)
     if rng.random() < 0.04:
         return np.full_like(run, rng.uniform(0, 0.6) * rng.integers(2)), target
-    if len(run) > 1 and rng.random() < 0.18:
-        _add_strangers(rng, run, target, _pick_crop(rng, seed, index, size))
+    if len(run) > 1 and rng.random() < (0.15 if len(run) > RADIUS else 0.4):  # short runs are often loose scans
+        _add_strangers(rng, run, target, partial(_pick_crop, rng, seed, index, size))
     if rng.random() < 0.05:
         _add_glare(rng, run)
     bend = rng.uniform(-0.25, 0.35)
