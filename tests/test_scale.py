@@ -236,7 +236,7 @@ def test_an_error_is_restored_as_the_change_that_it_would_make(scan, rng, form):
 
 
 def test_a_heidelberg_raster_hardly_moves_on_the_devices_display(real_data):
-    scans = load(real_data / "found/raster.vol")[:2, :, 256:512]
+    scans = load(real_data / "found/raster.vol")
     before, after = (255 * np.clip(values, 0, 1) ** 0.25 for values in (scans, denoise(scans, context=False)))
     assert 2 < np.nanmean(np.abs(after - before)[gaussian_filter(before, (0, 5, 5)) > 70]) < 6
 

@@ -137,7 +137,8 @@ def test_a_sideways_jump_is_found_and_none_is_imagined(dense, jump):
 
 def test_eye_motion_costs_little(dense):
     noisy, truth = (volume[4:17].astype(np.float32) for volume in (dense.noisy, dense.truth))
-    still = psnr(denoise(noisy), truth)
+    inside = np.s_[:, 14:-14, 14:-14]  # moving the scans makes up what lies at their edges
+    still = psnr(denoise(noisy)[inside], truth[inside])
     for volume in (noisy, truth):
         volume[7:] = [np.roll(slide(scan, 11), 6, axis=0) for scan in volume[7:]]
-    assert psnr(denoise(noisy), truth) > still - 0.25
+    assert psnr(denoise(noisy)[inside], truth[inside]) > still - 0.1

@@ -9,6 +9,8 @@ from oct_despeckle.arrays import Array, Floats
 
 #: A saccade seldom takes the eye further than this share of a scan's width.
 FURTHEST = 1 / 8
+#: Sloping layers can feign a jump of fewer columns, and the network is trained to bear one that small.
+LEAST_JUMP = 4
 #: A jump must line the scans' detail up by this many standard errors, and this many times better than staying put.
 LEAST_SIGNIFICANCE, LEAST_GAIN = 4.5, 2.0
 #: Detail is compared in bands of this many rows, which is about a layer.
@@ -48,4 +50,4 @@ def find_jump(target: Scan, neighbour: Scan, shifts: Floats) -> int:
     jump = int(matches[np.arange(-reach, reach + 1)].argmax()) - reach
     chance = 1.48 * np.median(np.abs(matches[np.arange(-columns // 2, columns // 2)]))  # a robust standard deviation
     clear = matches[jump] > max(LEAST_SIGNIFICANCE * chance, LEAST_GAIN * matches[0])
-    return jump if clear and abs(jump) > 1 else 0
+    return jump if clear and abs(jump) >= LEAST_JUMP else 0

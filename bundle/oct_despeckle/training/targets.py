@@ -32,7 +32,7 @@ def _broad_mismatch(residual: Floats) -> Floats:
     """What persists along the layers beyond what speckle would, by a Wiener filter: anatomy the neighbours lack."""
     broad = gaussian_filter(residual, (LESION_SIZE, 4 * LESION_SIZE))
     speckle_variance = _spread(gaussian_filter(residual, LESION_SIZE)) ** 2 / 4
-    return broad * np.maximum(1 - 1.35 * speckle_variance / (uniform_filter(broad**2, (21, 81)) + 1e-12), 0)
+    return broad * np.maximum(1 - 1.4 * speckle_variance / (uniform_filter(broad**2, (21, 81)) + 1e-12), 0)
 
 
 class ScaleVolumed(Transform):
