@@ -11,6 +11,9 @@ WIDTH = 24
 CORRELATION_GAIN = 4.0
 #: Untrained, it believes every neighbour: this logit is a trust of 0.88.
 FIRST_LOGIT = 2.0
+#: Trust fades to nothing between these persistences. Training sees patches, where so much comes of one local mismatch
+#: that the U-Net can work round. In a whole scan it means other anatomy.
+UNLIKE = (0.3, 0.5)
 
 
 class Trust(nn.Module):
@@ -38,7 +41,8 @@ class Trust(nn.Module):
         own = self.activate(self.own(measures) + self.distance(self.distances)) * mask
         others = own.sum(dim=1, keepdim=True) / mask.sum(dim=1, keepdim=True).clamp(min=1)
         logit = FIRST_LOGIT + CORRELATION_GAIN * self.decide(torch.cat([own, others.expand_as(own)], dim=2))
-        return (logit.sigmoid() * mask)[:, :, 0]
+        doubt = (kinship.persistence_across - UNLIKE[0]) / (UNLIKE[1] - UNLIKE[0])
+        return (logit.sigmoid() * mask)[:, :, 0] * (1 - doubt.clamp(0, 1))
 
 
 def offsets(radius: int) -> list[int]:

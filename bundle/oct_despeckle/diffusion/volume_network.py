@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from oct_despeckle.diffusion.kinship import measure_kinship
 from oct_despeckle.diffusion.layers import LEAK, enlarge
 from oct_despeckle.diffusion.network import CompactUNet, Context
+from oct_despeckle.diffusion.strays import stray_spots
 from oct_despeckle.diffusion.trust import Trust, offsets
 
 #: Neighbours this near are read one by one. Oblique fibres and vessels would blur in a mean of them.
@@ -20,6 +21,8 @@ MIDDLE = 4
 BAND_GAIN = 2.0
 #: A band is half trusted when its members' trust adds up to this.
 HALF_TRUST = 0.5
+#: With less of the mean than this, the other neighbours are too noisy to stand in for one.
+LEAST_OTHERS = 0.4
 #: The standard error starts at this share of the noise, which is typical of a trained network.
 FIRST_ERROR = 0.12
 #: No error is e to this power times larger than that. The limit keeps a diverging run's loss finite.
@@ -34,6 +37,13 @@ def far_bands(radius: int) -> Tensor:
     bands = torch.stack([(places >= first) & (places <= last) for first, last in spans]).float()
     bands[-1] /= places.abs()
     return bands
+
+
+def _without_strays(singles: Tensor, common: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Near neighbours, less the spots that each alone has, and the mean of all, of which they hold `shares`."""
+    differences = singles - common.detach()
+    strays = differences * stray_spots(differences) / (1 - shares.detach()).clamp(min=LEAST_OTHERS)
+    return singles - strays, common - (shares * strays).sum(dim=1, keepdim=True)
 
 
 class Heads(nn.Module):
@@ -102,9 +112,11 @@ class VolumeUNet(CompactUNet):
         trust = self.trust(measure_kinship(scans), present, self.sigmas[timesteps][:, None])
         shares = self.bands * trust[:, None]
         totals = shares.sum(dim=2)
-        means = (shares / (totals[:, :, None] + 1e-6)) @ scans[:, 1:].flatten(2)
+        shares = shares / (totals[:, :, None] + 1e-6)
+        means = (shares @ scans[:, 1:].flatten(2)).unflatten(2, scans.shape[2:])
         near = slice((self.neighbours - self.near) // 2, (self.neighbours + self.near) // 2)
-        images = torch.cat([scans[:, 1:][:, near], means.unflatten(2, scans.shape[2:])], dim=1)
+        singles, common = _without_strays(scans[:, 1:][:, near], means[:, -1:], shares[:, -1, near, None, None])
+        images = torch.cat([singles, means[:, :-1], common], dim=1)
         return Context(images, torch.cat([trust[:, near], totals / (totals + HALF_TRUST)], dim=1)), trust
 
     def estimate(self, x: Tensor, images: Tensor, trust: Tensor, timesteps: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ def _own_weight(scans: int, bright: bool, alike: float) -> float:
     """Stressing a scan's own lesion teaches invention too, unless neighbours show that it is not the anatomy's."""
     if scans == 1:
         return 1.0
-    return max(0.045 * alike, 0.005) if bright else 0.005
+    return max(0.26 * alike, 0.03) if bright else 0.03
 
 
 def draw_lesions(rng: np.random.Generator, anatomy: Floats, target: int, noise: float) -> Lesions:
