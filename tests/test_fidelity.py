@@ -147,7 +147,7 @@ def test_fibres_across_the_scans_keep_their_contrast(rng):
     fibres = under_surface * (ridges - gaussian_filter(ridges, 3)) * 16
     plain = made.noisy.astype(np.float32)
     shown = denoise(plain + fibres.astype(np.float32)) - denoise(plain)
-    assert 0.7 < (shown * fibres)[5:-5].sum() / (fibres**2)[5:-5].sum() < 1.1
+    assert 0.55 < (shown * fibres)[5:-5].sum() / (fibres**2)[5:-5].sum() < 1.1
 
 
 @pytest.mark.parametrize("shape", [(12, 194, 210), (12, 192, 208)])

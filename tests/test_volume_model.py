@@ -9,13 +9,14 @@ import pytest
 import torch
 from monai.networks.nets import DiffusionModelUNet
 
-from helpers import psnr
+from helpers import psnr, spots
 from oct_despeckle import InputError, denoise
 from oct_despeckle.align.context import Scan, brightness_gap, find_shifts
 from oct_despeckle.align.neighbours import Neighbourhood
 from oct_despeckle.align.sideways import find_jump, slide
 from oct_despeckle.diffusion.kinship import measure_kinship
 from oct_despeckle.diffusion.model import load_model
+from oct_despeckle.diffusion.strays import stray_spots
 from oct_despeckle.diffusion.volume_network import VolumeUNet
 from oct_despeckle.locations import SHIPPED_MODEL
 from oct_despeckle.simulation.speckle import Speckle
@@ -85,6 +86,14 @@ def test_kinship_tells_copies_and_other_anatomy_from_fresh_noise(rng):
     assert kin.noise_shared_inwards[0].tolist() == pytest.approx([0, 0, 1, 1], abs=0.1)
     assert kin.persistence_across[0, 0] > 0.8 > 0.15 > abs(kin.persistence_across[0, 1])
     assert kin.log_contrast[0, 3] == pytest.approx(np.log(0.5), abs=0.01)
+
+
+def test_only_a_spot_that_noise_cannot_explain_is_a_stray(rng):
+    differences = torch.from_numpy(rng.standard_normal((1, 2, 160, 128)).astype("f4"))
+    differences[0, 1] += torch.from_numpy(spots(3, 1.5))
+    strays = stray_spots(differences)[0]
+    assert strays[0].mean() < 0.005
+    assert strays[1, 20::40, 24::40].min() == 1
 
 
 def test_the_tenth_scan_away_counts_and_the_eleventh_does_not(dense):
