@@ -13,7 +13,7 @@ CORRELATION_GAIN = 4.0
 FIRST_LOGIT = 2.0
 #: Trust fades to nothing between these persistences. Training sees patches, where so much comes of one local mismatch
 #: that the U-Net can work round. In a whole scan it means other anatomy.
-UNLIKE = (0.3, 0.5)
+UNLIKE = (0.25, 0.45)
 
 
 class Trust(nn.Module):

@@ -14,6 +14,9 @@ from oct_despeckle.diffusion.noise import NoiseSource
 from oct_despeckle.diffusion.schedule import alpha_bars
 from oct_despeckle.errors import InputError, check_number
 
+#: Errors are this much larger in real eyes than in the simulated ones, which have less fine texture.
+REAL_EYES_MARGIN = 1.15
+
 
 class Chain(NamedTuple):
     """The scan is taken for x at step `start`, and the result is x at step `stop`."""
@@ -69,4 +72,4 @@ def standard_error(result: Tensor, denoiser: Denoiser) -> Tensor:
     """Of `result`, whichever sampler made it: the error of the first x̂₀, and how far the result lies from that."""
     assert denoiser.first is not None
     best, stated = denoiser.first.split(1, dim=1)
-    return torch.hypot(stated, result - best)
+    return torch.hypot(REAL_EYES_MARGIN * stated, result - best)
