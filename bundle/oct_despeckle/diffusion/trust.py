@@ -11,6 +11,8 @@ WIDTH = 24
 CORRELATION_GAIN = 4.0
 #: Untrained, it believes every neighbour: this logit is a trust of 0.88.
 FIRST_LOGIT = 2.0
+#: In use, neighbours are trusted by this much more, as a logit. It keeps 2 % more of a fibre's contrast for 0.06 dB.
+LEAN = 0.13
 #: Trust fades to nothing between these persistences. Training sees patches, where so much comes of one local mismatch
 #: that the U-Net can work round. In a whole scan it means other anatomy.
 UNLIKE = (0.25, 0.45)
@@ -41,6 +43,7 @@ class Trust(nn.Module):
         own = self.activate(self.own(measures) + self.distance(self.distances)) * mask
         others = own.sum(dim=1, keepdim=True) / mask.sum(dim=1, keepdim=True).clamp(min=1)
         logit = FIRST_LOGIT + CORRELATION_GAIN * self.decide(torch.cat([own, others.expand_as(own)], dim=2))
+        logit = logit if self.training else logit + LEAN
         doubt = (kinship.persistence_across - UNLIKE[0]) / (UNLIKE[1] - UNLIKE[0])
         return (logit.sigmoid() * mask)[:, :, 0] * (1 - doubt.clamp(0, 1))
 
