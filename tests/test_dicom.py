@@ -17,13 +17,18 @@ from oct_despeckle.files.reading import read_volumes
 from oct_despeckle.files.volume import NotBScans, Volume
 from oct_despeckle.files.writing import write_volume
 
+#: dciodvfy's rules contradict each other: Ophthalmic Tomography must have these as 0, 1 and 1, and no multi-frame
+#: object may. So every such object has these errors, or three for their absence.
+UNAVOIDABLE = ("<ConcatenationFrameOffsetNumber>", "<InConcatenationNumber>", "<InConcatenationTotalNumber>")
+
 
 def errors(path):
     if not shutil.which("dciodvfy"):
         pytest.skip("needs dciodvfy, from dicom3tools")
     result = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace")
     assert "OphthalmicTomographyImage" in result.stderr
-    return set(re.findall(r"(?m)^Error.*", result.stderr))
+    found = set(re.findall(r"(?m)^Error.*", result.stderr))
+    return {error for error in found if "Missing" in error or not any(name in error for name in UNAVOIDABLE)}
 
 
 @pytest.fixture
@@ -74,8 +79,7 @@ def test_a_file_for_each_scan_is_ordered_by_its_header_and_stays_one_series(scan
 def test_an_object_made_from_another_format_is_valid(scans, tmp_path):
     write_volume([tmp_path / "new.dcm"], Volume(scans, "sdw", spacing=(0.05, 0.004, 0.012), laterality="R"))
     assert read_volumes([tmp_path / "new.dcm"])[0].laterality == "R"
-    # This object type requires three attributes of a concatenation, and dciodvfy objects with them or without.
-    assert not [error for error in errors(tmp_path / "new.dcm") if "Concatenation" not in error]
+    assert not errors(tmp_path / "new.dcm")
 
 
 def test_other_dicom_is_refused_by_kind(scans, tmp_path, refusal):
@@ -171,7 +175,7 @@ def test_scans_without_an_eye_or_a_sign_make_valid_objects_with_their_own_uids(s
     for name, pixels in (("a", scans), ("b", scans[0].astype(np.int16))):
         write(tmp_path / f"{name}.dcm", Volume(pixels, "sdw"[-pixels.ndim :]))
         assert read(tmp_path / f"{name}.dcm").laterality == ""
-        assert not [error for error in errors(tmp_path / f"{name}.dcm") if "Concatenation" not in error]
+        assert not errors(tmp_path / f"{name}.dcm")
     assert len({pydicom.dcmread(tmp_path / f"{name}.dcm").SOPInstanceUID for name in "ab"}) == 2
 
 

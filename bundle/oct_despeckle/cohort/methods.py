@@ -11,7 +11,7 @@ COMBINED = "repeats of each scan were combined"
 HEADING = "Methods, as run by oct-despeckle"
 PAPER = (
     "Hu D, Tao YK, Oguz I. Unsupervised denoising of retinal OCT with diffusion probabilistic model. "
-    "SPIE Medical Imaging, 2022."
+    "Medical Imaging 2022: Image Processing, SPIE 12032, 25-34, 2022."
 )
 MONAI = "Cardoso MJ, et al. MONAI: An open-source framework for deep learning in healthcare. arXiv:2211.02701, 2022."
 SAMPLERS = {

@@ -28,12 +28,13 @@ def says_flow(text: str, *, by_protocol: bool = False) -> bool:
 
 
 def _is_label_map(array: Array) -> bool:
-    """A few values in large even areas. A constant image is not one."""
+    """A few values in large even areas. A constant image is not one. NaN marks what was not labelled."""
     sample = array[tuple(slice(None, None, max(1, side // 32)) for side in array.shape[:-1])]
     if not 1 < len(np.unique(sample[..., :: max(1, sample.shape[-1] // 256)])) <= MOST_LABELS:
         return False
     lines = np.moveaxis(array, int(np.argmax(array.shape)), -1)
     lines = lines[tuple(slice(None, None, max(1, side // 32)) for side in lines.shape[:-1])]
+    lines = np.nan_to_num(lines, nan=-1)
     return bool((lines[..., 1:] == lines[..., :-1]).mean() > 0.85)
 
 

@@ -42,7 +42,7 @@ def stated_spacing(steps: Sequence[float], units: Sequence[float]) -> Spacing:
     """For formats that must hold a figure for each axis, and hold 1 for want of any. `units` are in millimetres."""
     if all(step == 1 for step in steps):
         return (None,) * len(steps)
-    lengths = (float(step) * unit for step, unit in zip(steps, units, strict=True))
+    lengths = (float(step) * float(unit) for step, unit in zip(steps, units, strict=True))
     return tuple(length if length > 0 and length != 1 else None for length in lengths)
 
 

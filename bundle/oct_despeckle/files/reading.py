@@ -53,13 +53,20 @@ def blaming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {cause}") from error
 
 
+def _real(volume: Volume) -> Volume:
+    """Complex values are the field that was measured, and their magnitude is a linear amplitude."""
+    if not np.iscomplexobj(volume.array):
+        return volume
+    return replace(volume, array=np.abs(volume.array), scale="linear").noting("complex values became their magnitude")
+
+
 def read_file(path: Path) -> list[Volume]:
     with blaming(path):
         if not path.stat().st_size:
             raise InputError("the file is empty")
         if not (name := format_of(path)):
             raise InputError(f"unknown kind of file; the known ones are {' '.join(FORMATS)}")
-        volumes = [replace(volume, format=name) for volume in load_format(name).read(path)]
+        volumes = [_real(replace(volume, format=name)) for volume in load_format(name).read(path)]
         for volume in volumes:
             if volume.array.dtype.kind == "b":
                 raise NotBScans("a mask, not B-scans")

@@ -7,6 +7,7 @@ It is imported only when needed.
 import os
 import re
 import zlib
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -36,6 +37,8 @@ FORMATS = WRITABLE | READ_ONLY
 REPLACEMENTS = dict.fromkeys((*READ_ONLY, ".vol"), ".nii.gz") | dict.fromkeys((".jpg", ".jpeg"), ".png")
 #: Formats made of pictures, which have depth down their rows.
 PAGED = ("pictures", "tiff", SERIES)
+#: How each of those files starts. Data sets often name one kind for another, and viewers go by these bytes.
+SIGNATURES = {"pictures": (b"\x89PNG", b"\xff\xd8\xff", b"BM"), "tiff": (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")}
 #: Headers whose pixels lie in a second file.
 DETACHED = (".mhd", ".nhdr")
 #: The line of such a header that names the file.
@@ -56,9 +59,19 @@ def header_text(path: Path) -> str:
         return file.read(16384).decode("latin-1")
 
 
+def _by_signature(path: Path, named: str) -> str:
+    """Reading the file will say what is wrong with one that cannot be opened, or that is no picture at all."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(4)
+        return next((name for name, signatures in SIGNATURES.items() if start.startswith(signatures)), named)
+    return named
+
+
 def format_of(path: Path) -> str:
     """The format's name, or "". DICOM files often have no extension, and are known by their marker."""
     if known := extension(path):
+        if FORMATS[known] in SIGNATURES:
+            return _by_signature(path, FORMATS[known])
         return FORMATS[known] if known != ".xml" or "<HEDX" in header_text(path) else ""
     return "dicom" if header_text(path)[128:132] == "DICM" else ""
 

@@ -10,15 +10,23 @@ import nibabel
 import numpy as np
 from isal import igzip
 
+from oct_despeckle.errors import InputError
 from oct_despeckle.files.geometry import MILLIMETRES, affine_of, is_spacing_whole, same_spacing, stated_spacing
+from oct_despeckle.files.registry import header_text
 from oct_despeckle.files.volume import Spacing, Volume, check_size
+
+GZIP_SIGNATURE = "\x1f\x8b"
 
 
 @contextmanager
 def _opened(path: Path, mode: str) -> Iterator[Any]:
-    """nibabel's own gzip would take half as long as despeckling. No name or time goes into the gzip header."""
+    """nibabel's own gzip would take half as long as despeckling. No name or time goes into the gzip header.
+
+    A file is read as what it is: downloads are often unpacked, or packed, and keep their name.
+    """
+    is_packed = path.suffix.lower() == ".gz" if mode == "wb" else header_text(path).startswith(GZIP_SIGNATURE)
     with path.open(mode) as file:
-        if path.suffix.lower() != ".gz":
+        if not is_packed:
             yield file
             return
         with igzip.IGzipFile("", mode, compresslevel=1, fileobj=file, mtime=0) as stream:
@@ -37,13 +45,23 @@ def _spacing(header: Any) -> Spacing:
     return tuple(step for step, side in zip(steps, header.get_data_shape(), strict=False) if side > 1)
 
 
+def _image(stream: Any) -> Any:
+    """The header, and a promise of the pixels."""
+    start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    stream.seek(0)
+    for kind in (nibabel.Nifti1Image, nibabel.Nifti2Image):
+        if kind.header_class.may_contain_header(start):
+            return kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
+    raise InputError("not a NIfTI file, or truncated within its header")
+
+
 def read(path: Path) -> list[Volume]:
-    image: Any = nibabel.load(path, mmap=False)
-    check_size(image.shape)
-    kept = [axis for axis, side in enumerate(image.shape) if side > 1]
     with _opened(path, "rb") as stream:
-        array = image.from_file_map(image.make_file_map({"image": stream}), mmap=False).dataobj.get_unscaled().squeeze()
+        image = _image(stream)
+        check_size(image.shape)
+        array = image.dataobj.get_unscaled().squeeze()
         stream.read(1)  # gzip's checksum is only tested at the end
+    kept = [axis for axis, side in enumerate(image.shape) if side > 1]
     spacing = _spacing(image.header)
     affine = np.diag([_unit(image.header)] * 3 + [1.0]) @ image.affine
     has_form = image.header["sform_code"] or image.header["qform_code"]

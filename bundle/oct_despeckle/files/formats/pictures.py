@@ -52,6 +52,8 @@ def peek(path: Path) -> tuple[int, ...]:
 
 def read(path: Path) -> list[Volume]:
     with _open(path) as image:
+        if image.format == "PNG" and getattr(image, "n_frames", 1) > 1:
+            raise InputError("an animated PNG, which is unsupported; save a TIFF stack, or a file for each scan")
         header = Header(image.mode == "P", image.info.get("dpi"), _orientation(image))
         if str(image.tile[0].args) in ("RGB;16B", "RGBA;16B", "LA;16B"):
             import imagecodecs  # Pillow would keep only the high bytes

@@ -58,15 +58,24 @@ def _strictly(path: Path) -> Iterator[Any]:
         raise InputError("truncated or damaged: some of its pages are missing")
 
 
+def _series(file: Any) -> list[Any]:
+    """Without the thumbnails, which a file marks as reduced copies of another image."""
+    return [series for series in file.series if not series.keyframe.is_reduced] or file.series
+
+
+def _page(file: Any) -> Any:
+    return _series(file)[0].keyframe
+
+
 def _orientation(file: Any) -> int:
-    return int(file.pages.first.tags.valueof(orientation.TAG, 1))
+    return int(_page(file).tags.valueof(orientation.TAG, 1))
 
 
 def peek(path: Path) -> tuple[int, ...]:
     with _strictly(path) as file:
-        page = file.pages.first
+        page, series = _page(file), _series(file)
         size = (page.imagelength, page.imagewidth)[:: -1 if orientation.is_sideways(_orientation(file)) else 1]
-        return size if len(file.series) == 1 and file.series[0].size == page.size else ()
+        return size if len(series) == 1 and series[0].size == page.size else ()
 
 
 def _spacing(file: Any) -> Spacing:
@@ -76,13 +85,12 @@ def _spacing(file: Any) -> Spacing:
         pixels = (images[0] if isinstance(images, list) else images)["Pixels"]
         sizes = [(pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "um")) for a in "ZYX"]
         return tuple(size * MILLIMETRES[unit] if size and unit in MILLIMETRES else None for size, unit in sizes)
-    page, imagej = file.pages.first, file.imagej_metadata or {}
+    page, imagej = _page(file), file.imagej_metadata or {}
     # Dots per inch describe a print, not an eye.
-    unit = MILLIMETRES.get(imagej.get("unit", "cm" if page.resolutionunit == tifffile.RESUNIT.CENTIMETER else ""))
-    if unit is None:
-        return None, None, None
-    across, down = page.resolution
-    return imagej.get("spacing", 0) * unit or None, unit / down if down else None, unit / across if across else None
+    unit = imagej.get("unit", "cm" if page.resolutionunit == tifffile.RESUNIT.CENTIMETER else "")
+    units = (imagej.get("zunit", unit), imagej.get("yunit", unit), unit)
+    sizes = (imagej.get("spacing", 0), *(1 / per_unit if per_unit else 0 for per_unit in page.resolution[::-1]))
+    return tuple(size * MILLIMETRES.get(name, 0) or None for size, name in zip(sizes, units, strict=True))
 
 
 def _own_ome(text: str) -> bytes:
@@ -92,7 +100,7 @@ def _own_ome(text: str) -> bytes:
 
 
 def _options(file: Any, axes: str) -> dict[str, Any]:
-    page = file.pages.first
+    page = _page(file)
     options = {"bigtiff": file.is_bigtiff, "resolution": page.resolution, "resolutionunit": page.resolutionunit}
     # These are plain numbers, without names, in a file that leaves their tags out.
     if page.compression != tifffile.COMPRESSION.NONE:
@@ -109,13 +117,14 @@ def _options(file: Any, axes: str) -> dict[str, Any]:
 
 def _pixels(file: Any) -> tuple[Array, bool]:
     """All pages, and whether the last axis is colour."""
-    check_size((sum(series.size for series in file.series),))
-    first = file.series[0]
+    images = _series(file)
+    check_size((sum(series.size for series in images),))
+    first = images[0]
     # Pages written one at a time come back as a series each.
-    appended = len(file.series) > 1 and all(one.shape == first.keyframe.shape for one in file.series)
-    if len(file.series) > 1 and not appended:
-        raise InputError(f"holds {len(file.series)} images of different shapes; save each as its own file")
-    array = np.stack([series.asarray() for series in file.series]) if appended else first.asarray()
+    appended = len(images) > 1 and all(one.shape == first.keyframe.shape for one in images)
+    if len(images) > 1 and not appended:
+        raise InputError(f"holds {len(images)} images of different shapes; save each as its own file")
+    array = np.stack([series.asarray() for series in images]) if appended else first.asarray()
     if first.axes[-3:] == "SYX" and not file.is_shaped:  # from an array, tifffile stores 3 or 4 scans this way
         return np.moveaxis(array, -3, -1), True
     return array, first.axes.endswith("S")
@@ -124,7 +133,7 @@ def _pixels(file: Any) -> tuple[Array, bool]:
 def read(path: Path) -> list[Volume]:
     with _strictly(path) as file:
         array, has_channels = _pixels(file)
-        turn, options = _orientation(file), _options(file, file.series[0].axes)
+        turn, options = _orientation(file), _options(file, _series(file)[0].axes)
         scan, *in_plane = _spacing(file)
     array = orientation.upright(array, turn, has_channels=has_channels)
     array, colour = to_grey(array) if has_channels else (array, None)

@@ -37,6 +37,8 @@ def _has_halved_rows(scans: Array) -> bool:
 def read(path: Path) -> list[Volume]:
     if re.search(r"(?i)flow_?cube", path.name):
         raise NotBScans(FLOW)
+    if any(path.with_suffix(suffix).is_file() for suffix in (".hdr", ".HDR")):
+        raise InputError("half of an Analyze or NIfTI pair, which is unsupported; save the pair as one .nii file")
     scans, width = pattern = _scan_pattern(path)
     data = np.fromfile(path, np.uint8)
     # Exports differ in whether rows or A-scans are contiguous; only the right reading shows layers.
