@@ -64,6 +64,30 @@ def test_only_the_scan_beside_a_fundus_picture_changes(seed, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "out.png"), expected)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_only_the_scan_above_or_below_a_fundus_picture_changes(seed, tmp_path):
+    b_scan, gutter = scan(seed, 14 + 2 * seed), np.zeros((6 * (seed % 3 == 0), 256), np.uint8)
+    side = (160, 256)[seed // 2 % 2]
+    parts = [np.pad(fundus(seed, side), ((0, 0), (0, 256 - side))), gutter]
+    order = slice(None, None, 1 if seed < 4 else -1)
+    Image.fromarray(np.vstack([*parts, b_scan][order])).save(tmp_path / "in.png")
+    write(tmp_path / "out.png", inverse(read(tmp_path / "in.png")))
+    assert np.array_equal(Image.open(tmp_path / "out.png"), np.vstack([*parts, ~b_scan][order]))
+
+
+def flattened(image):
+    """On its brightest layer, which then is as straight as a seam."""
+    heights = gaussian_filter(gaussian_filter(image.astype(float), (2, 6)).argmax(axis=0), 15)
+    return np.stack([np.roll(line, len(line) // 2 - at) for line, at in zip(image.T, heights, strict=True)], axis=1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_space_above_and_below_a_flat_retina_is_no_fundus(seed):
+    image = flattened(scan(seed, 10 + 3 * seed))
+    for form in (image, image[:, :100], image[::-1], np.pad(image, ((50, 0), (0, 0)))):
+        assert find_panel(form) is None
+
+
 def test_the_command_despeckles_a_panel_as_it_would_the_scan_alone(eye, tmp_path, cli):
     colour = (fundus(0)[..., None] * [1, 0.5, 0.2]).astype(np.uint8)
     pages = np.stack([np.hstack([colour, np.dstack([one] * 3)]) for one in eye.noisy[:3]])
@@ -78,7 +102,9 @@ def test_real_scans_are_found_beside_real_fundus_pictures(real_data):
     localizer = Image.fromarray(np.frombuffer(content, np.uint8, 768**2, 2048).reshape(768, 768))
     for path in (*(real_data / "diseased").iterdir(), real_data / "found/steep.jpg", real_data / "topcon/50.png"):
         b_scan = np.asarray(Image.open(path).convert("L"))
-        assert find_panel(b_scan) is None
+        assert find_panel(b_scan) is None and find_panel(flattened(b_scan)) is None
+        rows, _ = find_panel(np.vstack([b_scan, localizer.resize((b_scan.shape[1],) * 2)]))
+        assert rows.stop == pytest.approx(len(b_scan), abs=12)
         _, columns = find_panel(np.hstack([localizer.resize((len(b_scan),) * 2), b_scan]))
         assert (columns.start - len(b_scan), columns.stop - len(b_scan)) == pytest.approx((0, b_scan.shape[1]), abs=12)
 

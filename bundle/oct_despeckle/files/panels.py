@@ -1,11 +1,13 @@
-"""The B-scan in a picture that also shows the fundus beside it, as viewers export them."""
+"""The B-scan in a picture that also shows the fundus beside, above or below it, as viewers export them."""
+
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import binary_opening, maximum_filter1d
 
 from oct_despeckle.arrays import Array, Floats
-from oct_despeckle.files.layers import LAYERED, Layers, find_layers
+from oct_despeckle.files.layers import LAYERED, find_layers
 
 #: Rows are judged in this many strips. A seam crosses them all, and a shadow only the few that hold tissue.
 STRIPS = 16
@@ -16,8 +18,15 @@ REACH, SEAM = 8, 4.0
 MOST_SEAMS = 4
 #: The least correlation of depth profiles that show the same layers.
 SAME_LAYERS = 0.45
+#: A fundus picture is about square. Its height is at least this share of its width.
+FLATTEST_FUNDUS = 0.6
+#: Nearly every scan has seams along its layers. Looking at only so many columns keeps that cheap.
+SEARCHED_COLUMNS = 96
 #: A gutter is at least this many lines, each varying by less than this share of the picture's range.
 GUTTER, BLANK = 3, 0.01
+
+#: Rows and columns.
+type Panel = tuple[slice, slice]
 
 
 def _seams(picture: Floats, blank: float) -> list[int]:
@@ -55,10 +64,18 @@ def _trimmed(picture: Floats, side: slice, blank: float) -> tuple[slice, slice]:
     return rows, slice(int(shown[0]), int(shown[-1]) + 1) if len(shown) else side
 
 
-def _is_scan_beside_fundus(scan: Layers, other: Layers) -> bool:
+def _is_scan_beside_fundus(panel: Floats, rest: Floats) -> bool:
     """Each side is judged against the other too, so that a dim scan and an unevenly lit fundus both pass."""
+    scan, other = find_layers(panel), find_layers(rest)
     is_fundus = other.structure > 1 and not other.is_banded and max(other.down, other.across) < 1.5 * LAYERED
     return is_fundus and scan.down > scan.across and (scan.is_banded or scan.down > 1.5 * max(other.down, 1))
+
+
+def _is_scan_over_fundus(panel: Floats, rest: Floats) -> bool:
+    """Or under it. A scan's own layers are seams too, so this asks for more: the space beyond them is flat and dark."""
+    if len(rest) < FLATTEST_FUNDUS * rest.shape[1] or np.median(rest[::4, ::4]) <= panel.mean():
+        return False
+    return find_layers(rest).is_fundus and _is_scan_beside_fundus(panel, rest)
 
 
 def _layers_cross(picture: Floats, seam: int) -> bool:
@@ -71,20 +88,37 @@ def _layers_cross(picture: Floats, seam: int) -> bool:
     return bool(left @ right > SAME_LAYERS * np.linalg.norm(left) * np.linalg.norm(right))
 
 
-def find_panel(frames: Array) -> tuple[slice, slice] | None:
+def _halves(picture: Floats, blank: float) -> Iterator[tuple[Panel, Panel]]:
+    """What lies on either side of each seam that runs down the picture, both ways round."""
+    for seam in _seams(picture, blank) if picture.shape[1] >= 2 * NARROWEST else ():
+        if not _layers_cross(picture, seam):
+            left, right = (_trimmed(picture, side, blank) for side in (slice(0, seam), slice(seam, picture.shape[1])))
+            yield from ((right, left), (left, right))
+
+
+def _side_by_side(picture: Floats, blank: float) -> Panel | None:
+    for panel, rest in _halves(picture, blank):
+        if min(picture[panel].shape) >= NARROWEST and _is_scan_beside_fundus(picture[panel], picture[rest]):
+            return panel
+    return None
+
+
+def _stacked(picture: Floats, blank: float) -> Panel | None:
+    step = max(1, picture.shape[1] // SEARCHED_COLUMNS)
+    for (_, rows), (columns, other_rows) in _halves(picture[:, ::step].T.copy(), blank):
+        rest = picture[other_rows, columns.start * step : columns.stop * step]
+        if min(*rest.shape, len(picture[rows])) >= NARROWEST and _is_scan_over_fundus(picture[rows], rest):
+            columns, rows = _trimmed(picture.T, rows, blank)
+            return (rows, columns) if columns.stop - columns.start >= NARROWEST else None
+    return None
+
+
+def find_panel(frames: Array) -> Panel | None:
     """The scan's rows and columns in (..., rows, columns), if a seam has layers on one side and none on the other."""
-    if frames.shape[-2] < NARROWEST or frames.shape[-1] < 2 * NARROWEST:
+    if min(frames.shape[-2:]) < NARROWEST:
         return None
     picture = frames[tuple(side // 2 for side in frames.shape[:-2])].astype(np.float32)
     picture[~(np.abs(picture) < 1e18)] = 0  # invalid pixels, whose squares would overflow
     picture -= picture.min()
     blank = BLANK * float(picture.max())
-    for seam in _seams(picture, blank) if blank else ():
-        if _layers_cross(picture, seam):
-            continue
-        sides = [_trimmed(picture, side, blank) for side in (slice(0, seam), slice(seam, picture.shape[1]))]
-        left, right = (find_layers(picture[side]) for side in sides)
-        for panel, scan, other in ((sides[1], right, left), (sides[0], left, right)):
-            if min(picture[panel].shape) >= NARROWEST and _is_scan_beside_fundus(scan, other):
-                return panel
-    return None
+    return (_stacked(picture, blank) or _side_by_side(picture, blank)) if blank else None
