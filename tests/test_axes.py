@@ -134,3 +134,10 @@ def test_the_eyes_motion_tells_the_axes_of_a_volume_with_more_scans_than_columns
 
 def test_a_few_scans_are_never_taken_for_the_width(eye):
     assert orient(Volume(eye.noisy[:5], usual_axes="wds"), None).axes == "sdw"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_still_and_nearly_square_volume_is_refused_and_not_swapped(seed):
+    scans = simulate((50 + 2 * seed, 64, 36), seed=seed, motion_px=0).noisy
+    assert oriented(stored(scans, "wds")) is None
+    assert orient(stored(scans, "sdw", "sdw"), None).axes == "sdw"

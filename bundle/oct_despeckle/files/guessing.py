@@ -17,6 +17,8 @@ FEW_SCANS = 32
 MOST_REPEATS, FEWEST_MOVING = 16, 8
 #: A volume seldom has more scans than A-scans. Its shape counts for at most this much.
 MOST_SAY_OF_SHAPE = 5.0
+#: One of these must tell scans from width: motion beyond what chance gives a still eye, or sides of about 1 to 2.
+BEYOND_STILL, OBLONG = 3.0, 1.9
 #: Motion is measured in a block of at most these scans, rows and columns from the middle of the volume.
 BLOCK = (64, 1024, 64)
 
@@ -87,7 +89,8 @@ def _with_scan_axis(array: Array, depth: int, usual: str) -> Guess:
     evidence = motion * np.clip((sides[1] / sides[0]) ** 2, 1 / MOST_SAY_OF_SHAPE, MOST_SAY_OF_SHAPE)
     shown = as_is if evidence > CLEAR else swapped if evidence < 1 / CLEAR else ""
     if usual not in (as_is, swapped):
-        return Guess(shown, bool(shown))
+        moving, oblong = (figure if shown == as_is else 1 / figure for figure in (motion, sides[1] / sides[0]))
+        return Guess(shown, True) if shown and (moving > BEYOND_STILL or oblong > OBLONG) else Guess("")
     if shown and shown != usual and (motion if shown == as_is else 1 / motion) > OVERRULING:
         return Guess(shown, True)
     return Guess(usual, shown == usual, is_thin=shown not in (usual, ""))
