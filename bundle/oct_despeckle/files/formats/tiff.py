@@ -89,8 +89,8 @@ def _spacing(file: Any) -> Spacing:
     # Dots per inch describe a print, not an eye.
     unit = imagej.get("unit", "cm" if page.resolutionunit == tifffile.RESUNIT.CENTIMETER else "")
     units = (imagej.get("zunit", unit), imagej.get("yunit", unit), unit)
-    sizes = (imagej.get("spacing", 0), *(1 / per_unit if per_unit else 0 for per_unit in page.resolution[::-1]))
-    return tuple(size * MILLIMETRES.get(name, 0) or None for size, name in zip(sizes, units, strict=True))
+    steps = (imagej.get("spacing", 0), *(1 / per_unit if per_unit else 0 for per_unit in page.resolution[::-1]))
+    return tuple(step * MILLIMETRES.get(name, 0) or None for step, name in zip(steps, units, strict=True))
 
 
 def _own_ome(text: str) -> bytes:
