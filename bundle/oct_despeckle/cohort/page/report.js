@@ -14,7 +14,7 @@ const columns = [
   { head: "Case", value: (row) => row.case, show: (_, row) => label(row), style: "number" },
   { head: "Verdict", value: (row) => row.rank, show: (_, row) => badge(row.state) },
   ...(hasNames ? [{ head: "Input", value: (row) => row.input, style: "text" }] : []),
-  { head: "Reason", value: reason, style: "text" },
+  { head: "Reason", value: reason, show: (text) => element("span", text), style: "text" },
   { head: "t", value: (row) => row.t, show: fixed(0), style: "number wide" },
   { head: "Removed", value: (row) => row.noise_removed, show: fixed(1), style: "number wide" },
   { head: "Structure", value: (row) => row.residual_structure, show: fixed(2), style: "number wide" },
