@@ -1,6 +1,7 @@
 import csv
 import json
 
+import monai.bundle
 import numpy as np
 import pytest
 from PIL import Image
@@ -110,6 +111,20 @@ def test_several_models_are_scored_in_one_run(tmp_path, eye, cli):
     for name, model in (("shipped", None), ("format-1", stored)):
         expected = psnr(denoise(eye.noisy[0], model=model), eye.truth[0])
         assert scores_in(tmp_path / "out")[name, "psnr"] == pytest.approx(expected, abs=0.01)
+
+
+def test_the_config_alone_scores_several_models_and_another_tool(tmp_path, eye):
+    raw, other = save_nifti(tmp_path / "a.nii", eye.noisy[:1]), save_nifti(tmp_path / "theirs.nii", eye.truth[:1])
+    monai.bundle.run(
+        config_file=[str(BUNDLE_ROOT / f"configs/{name}.json") for name in ("inference", "evaluate")],
+        bundle_root=str(BUNDLE_ROOT),
+        dataset_dir=str(raw),
+        output_dir=str(tmp_path / "out"),
+        model_dirs=["shipped", str(BUNDLE_ROOT / "tests/models/format-1")],
+        others=[str(other)],
+    )
+    scores = scores_in(tmp_path / "out")
+    assert len({scores[name, "enl"] for name in ("shipped", "format-1", "theirs")}) == 3
 
 
 def test_a_blank_volume_has_no_lesions_or_fibres_to_keep(tmp_path, cli):

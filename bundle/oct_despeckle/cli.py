@@ -155,7 +155,7 @@ def build_parser() -> Parser:
     _add_reading(command)
     command.add_argument("--overwrite", action="store_true", help="replace earlier results")
     several = "repeat it to compare several; `shipped` is the default one"
-    command.add_argument("--model", dest="models", metavar="MODEL", action="append", type=Path, help=several)
+    command.add_argument("--model", dest="model_dirs", metavar="MODEL", action="append", type=Path, help=several)
     command.add_argument("--device", help=DEVICE)
 
     command = add("simulate", "make a speckled retinal volume and its truth")

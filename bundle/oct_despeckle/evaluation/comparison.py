@@ -1,7 +1,7 @@
 """Scores the raw scans, a tuned blur, our models and other tools' outputs on the same volumes."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from oct_despeckle.arrays import Array
 from oct_despeckle.cohort.discovery import discover
 from oct_despeckle.cohort.sources import Source
 from oct_despeckle.errors import InputError, check_number, user_path
-from oct_despeckle.evaluation.matching import counterparts
+from oct_despeckle.evaluation.matching import by_name, counterparts
 from oct_despeckle.evaluation.methods import Model
 from oct_despeckle.evaluation.output import OUTPUTS, draw_sheet, write_outputs
 from oct_despeckle.evaluation.regions import find_regions, read_regions
@@ -40,8 +40,8 @@ def _naming(path: Path) -> Iterator[None]:
 class Comparison:
     """See docs/evaluation.md.
 
-    `models` go by their names, and p is taken against the first. `others` maps each other method's name to its mirror
-    of `dataset_dir`.
+    `models` go by their names, and p is taken against the first. `others` lists other methods' mirrors of
+    `dataset_dir`, or maps a name to each.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Comparison:
         dataset_dir: str | Path,
         output_dir: str | Path | None,
         reference: str | Path | None,
-        others: Mapping[str, str | Path],
+        others: Sequence[str | Path] | Mapping[str, str | Path],
         regions: str | Path | None,
         data_range: float | None,
         by_subject: bool,
@@ -62,6 +62,7 @@ class Comparison:
         check_number("scans", scans, 1, 10**6)
         if data_range is not None:
             check_number("data_range", data_range, 1e-30, 1e30)
+        others = others if isinstance(others, Mapping) else by_name(others)
         names = [RAW, BLUR, REFERENCE, *models, *others]
         if clash := next((name for name in names if names.count(name) > 1), None):
             raise InputError(f"two methods would be called {clash}; rename one's folder")

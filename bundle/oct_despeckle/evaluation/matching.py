@@ -1,11 +1,12 @@
 """Which volume of another tree belongs to which raw volume."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from oct_despeckle.cohort.discovery import discover
 from oct_despeckle.cohort.sources import Source, natural_key
-from oct_despeckle.errors import InputError
+from oct_despeckle.errors import InputError, user_path
 from oct_despeckle.files.registry import stem
 
 
@@ -28,3 +29,12 @@ def counterparts(sources: list[Source], root: Path, other: Path) -> list[Source 
         if len(matches) > 1:
             raise InputError(f"{matches[0].paths[0]} and {matches[1].paths[0].name} match the same raw volume")
     return [matches[0] if matches else None for matches in found]
+
+
+def by_name(given: Sequence[str | Path] | str | Path) -> dict[str, Path]:
+    """Models and other methods go by the names of their folders or files."""
+    paths = [user_path(path) for path in ([given] if isinstance(given, str | Path) else given)]
+    named = {stem(path.resolve()): path for path in paths}
+    if len(named) < len(paths):
+        raise InputError("models and other methods go by their folders' names, so those must differ")
+    return named
