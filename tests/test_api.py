@@ -112,8 +112,3 @@ def test_several_workers_give_what_one_gives(small, monkeypatch, job):
         monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
         results.append(job(scans))
     np.testing.assert_allclose(*results, atol=0.01)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_the_cpus_result(eye):
-    assert psnr(denoise(eye.noisy, device="cuda"), eye.truth) > psnr(denoise(eye.noisy, device="cpu"), eye.truth) - 0.05

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy.ndimage import gaussian_filter, rotate
 
 from devices import linear_device, log_device, reflectivity
 from helpers import load, psnr
 from oct_despeckle import InputError, denoise
-from oct_despeckle.intensity.fill import mirror_into_holes
+from oct_despeckle.intensity.mending import mirror_into_holes
 from oct_despeckle.intensity.noise import estimate_noise
 from oct_despeckle.intensity.scale import fit_scale, measurements
 from oct_despeckle.simulation.display import through_jpeg
@@ -177,7 +178,7 @@ def test_clipped_empty_space_and_saturated_tissue_are_no_borders(scan, made):
 def test_holes_are_filled_with_mirror_images():
     values = np.arange(36.0).reshape(6, 6)
     framed = np.pad(values, 2, constant_values=np.nan)
-    mirror_into_holes(framed)
+    mirror_into_holes(torch.from_numpy(framed)[None])
     np.testing.assert_array_equal(framed, np.pad(values, 2, "reflect"))
 
 

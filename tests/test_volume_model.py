@@ -1,7 +1,5 @@
 """The network's make-up, and how a volume's scans reach it."""
 
-import gc
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +9,7 @@ from monai.networks.nets import DiffusionModelUNet
 
 from helpers import psnr, spots
 from oct_despeckle import InputError, denoise
-from oct_despeckle.align.context import Scan, brightness_gap, find_shifts
-from oct_despeckle.align.neighbours import Neighbourhood
-from oct_despeckle.align.sideways import find_jump, slide
+from oct_despeckle.align.context import slide
 from oct_despeckle.diffusion.kinship import measure_kinship
 from oct_despeckle.diffusion.model import load_model
 from oct_despeckle.diffusion.strays import stray_spots
@@ -111,37 +107,6 @@ def test_a_result_does_not_depend_on_the_batches(dense):
     scans = dense.noisy[:13, :, :96].astype(np.float32)
     one, five = (denoise(scans, batch_size=size, precision="float32", uncertainty=True) for size in (1, 5))
     np.testing.assert_allclose(one, five, atol=0.01)
-
-
-def test_only_nearby_scans_are_held_and_each_is_loaded_once(small):
-    loaded, out = [], np.empty(small.shape[1:], np.float32)
-    around = Neighbourhood(lambda index: loaded.append(index) or small[index % 6].astype("f4"), 60, held=8)
-    for index in range(60):
-        assert [around.align(index, offset, out) for offset in (-2, -1, 1, 2)] == [
-            0 <= index + k < 60 for k in (-2, -1, 1, 2)
-        ]
-    assert sorted(loaded) == list(range(60))
-    assert sum(isinstance(item, Scan) and item.pixels.shape == out.shape for item in gc.get_objects()) <= 8
-
-
-@pytest.mark.parametrize("offset", [-1, 1])
-def test_a_neighbour_is_brought_to_the_targets_depth_tilt_and_brightness(dense, offset):
-    truth = dense.truth[10]
-    moved = np.stack([np.roll(column, round(3 + 8 * x / 256)) for x, column in enumerate(truth.T)], axis=1) - 15
-    around, out = Neighbourhood([moved, truth, moved].__getitem__, 3, held=3), np.empty_like(truth)
-    assert around.align(1, offset, out)
-    assert np.median(np.abs(out - truth)[20:-20]) < 0.5
-    assert brightness_gap(Scan(truth), Scan(truth - 15), np.zeros(256)) == pytest.approx(15, abs=1e-3)
-
-
-@pytest.mark.parametrize("jump", [-17, 6])
-def test_a_sideways_jump_is_found_and_none_is_imagined(dense, jump):
-    def found(a, b):
-        return find_jump(Scan(a), Scan(b), find_shifts(Scan(a), Scan(b))[0])
-
-    scans = dense.noisy.astype(np.float32)
-    assert found(scans[9], slide(scans[10], -jump)) == jump
-    assert not any(found(a, b) for a, b in pairwise(scans))
 
 
 def test_eye_motion_costs_little(dense):

@@ -10,9 +10,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from oct_despeckle import workflows
-from oct_despeckle.align.transforms import fuse_volume
+from oct_despeckle.align.transforms import DEFAULTS, fuse_volume
 from oct_despeckle.arrays import Array
-from oct_despeckle.containers import like_input, to_volume
+from oct_despeckle.batches import empty_like
+from oct_despeckle.containers import to_volume, unpack
 from oct_despeckle.diffusion.model import Model, load_model
 from oct_despeckle.distributed import default_device
 from oct_despeckle.inference.inferer import DespeckleInferer
@@ -93,30 +94,30 @@ def denoise(
     if unknown := settings.keys() - Settings.__annotations__.keys():
         raise TypeError(f"denoise() got an unexpected keyword argument {unknown.pop()!r}")
     check_scale(scale)
-    volume = to_volume(array, axes)
+    volume = unpack(array, axes)
     if device is None and isinstance(array, torch.Tensor) and array.is_cuda:
         device = array.device
     loaded = load_model(model or SHIPPED_MODEL, default_device() if device is None else device)
     inferer = _inferer(loaded, scale=scale, uncertainty=uncertainty, **settings)
-    clean = np.empty_like(volume.scans, subok=False)
+    clean = empty_like(volume.scans)
     results = [
         inferer.despeckle(scans, loaded.network, progress, out, scale=volume.scale)
         for scans, out in zip(volume.scans, clean, strict=True)
     ]
     log.info("Despeckled at t = %d", results[0].t)
-    output = like_input(array, volume.with_scans(clean))
     if not uncertainty:
-        return output
-    errors = np.stack([result.error for result in results if result.error is not None])
-    return output, like_input(array, volume.with_scans(errors), exact=True)
+        return volume.pack(clean)
+    stack: Any = torch.stack if isinstance(clean, torch.Tensor) else np.stack
+    errors = [result.error for result in results]
+    return volume.pack(clean), volume.pack(errors[0][None] if len(errors) == 1 else stack(errors))
 
 
 def self_fuse(
     array: ArrayLike,
     *,
-    radius: int = 3,
-    weights: str = "patch",
-    registration: str = "demons",
+    radius: int = DEFAULTS["radius"],
+    weights: str = DEFAULTS["weights"],
+    registration: str = DEFAULTS["registration"],
     progress: Callable[[int], object] | None = None,
 ) -> Array:
     """Average each scan of (scans, rows, columns) with its registered neighbours, where they resemble it.

@@ -1,7 +1,8 @@
-"""From what Python users hold (arrays, tensors, volumes) to a `Volume`, and back."""
+"""From what Python users hold (arrays, tensors, volumes) to scans in the package's order, and back."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from monai.data import MetaTensor
 from oct_despeckle.arrays import Array
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.axes import parse_axes
-from oct_despeckle.files.volume import Volume, check_pixels
+from oct_despeckle.files.volume import ORDER, Volume, check_pixels
 
 
 def to_array(data: Any) -> Array:
@@ -40,13 +41,31 @@ def to_volume(data: Any, axes: str | None) -> Volume:
     return Volume(array, order)
 
 
-def like_input(data: Any, result: Volume, *, exact: bool = False) -> Any:
-    """`result` as the kind of thing that `data` is. A tensor's dtype is matched too, unless `exact`."""
+class Unpacked(NamedTuple):
+    scans: Any  # (repeats, scans, rows, columns): a tensor for a tensor, which stays on its device, and else an array
+    scale: str | None  # as a file states it
+    pack: Callable[[Any], Any]  # turns other such scans into the kind of thing that held these
+
+
+def _unpack_tensor(tensor: torch.Tensor, axes: str | None) -> Unpacked:
+    stand_in = np.broadcast_to(to_array(torch.zeros((), dtype=tensor.dtype, device="cpu")), tensor.shape)
+    own = to_volume(stand_in, axes).axes
+    missing = "".join(letter for letter in ORDER if letter not in own)
+    whole = tensor.detach().as_subclass(torch.Tensor)[(None,) * len(missing)]
+
+    def pack(scans: torch.Tensor) -> torch.Tensor:
+        result = scans.permute([ORDER.index(letter) for letter in missing + own])[(0,) * len(missing)]
+        if not isinstance(tensor, MetaTensor):
+            return result
+        return MetaTensor(result, meta=deepcopy(tensor.meta), applied_operations=deepcopy(tensor.applied_operations))
+
+    return Unpacked(whole.permute([(missing + own).index(letter) for letter in ORDER]), None, pack)
+
+
+def unpack(data: Any, axes: str | None) -> Unpacked:
+    if isinstance(data, torch.Tensor):
+        return _unpack_tensor(data, axes)
+    volume = to_volume(data, axes)
     if isinstance(data, Volume):
-        return result
-    if not isinstance(data, torch.Tensor):
-        return result.array
-    tensor = torch.from_numpy(result.array).to(data.device, None if exact else data.dtype)
-    if not isinstance(data, MetaTensor):
-        return tensor
-    return MetaTensor(tensor, meta=deepcopy(data.meta), applied_operations=deepcopy(data.applied_operations))
+        return Unpacked(volume.scans, volume.scale, volume.with_scans)
+    return Unpacked(volume.scans, None, lambda scans: volume.with_scans(scans).array)

@@ -1,8 +1,8 @@
 """Time and peak memory through each door, on simulated scans. Run it on an idle machine.
 
-It needs the `benchmark` extra.
+`peers` needs the `benchmark` extra. `gpu` runs only if it is named.
 
-python scripts/benchmarks/speed.py [ratios] [api] [peers] [doors] [formats] [long] [--quick]
+python scripts/benchmarks/speed.py [ratios] [api] [peers] [doors] [formats] [long] [gpu] [--quick]
 """
 
 import argparse
@@ -11,23 +11,29 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from classical import PEERS
 from common import print_table, timed
 from PIL import Image
 
 from oct_despeckle import denoise, workflows
 from oct_despeckle.arrays import Array
+from oct_despeckle.diffusion.model import load_model
 from oct_despeckle.files.reading import read_volumes
 from oct_despeckle.files.volume import Volume
 from oct_despeckle.files.writing import write_volume
-from oct_despeckle.locations import BUNDLE_ROOT
+from oct_despeckle.inference import preparation
+from oct_despeckle.inference.inferer import DespeckleInferer
+from oct_despeckle.inference.restoring import Outputs
+from oct_despeckle.intensity.scale import Scale
+from oct_despeckle.locations import BUNDLE_ROOT, SHIPPED_MODEL
 from oct_despeckle.simulation.volumes import simulate
 
 Rows = Iterator[dict[str, object]]
@@ -87,6 +93,8 @@ def _papers_ms() -> float:
 
 
 def peers(_: Path) -> Rows:
+    from classical import PEERS
+
     volume = scans(7).astype(np.float32)
     for name, (peer, settings) in PEERS.items():
         setting = settings[len(settings) // 2]
@@ -196,15 +204,87 @@ def long(folder: Path) -> Rows:
         yield {"NIfTI": f"{count} x 256 x 256", "file GB": os.path.getsize(source) / 1e9, "s": seconds, "peak GB": peak}
 
 
+def _gpu_seconds(job: Callable[[], object]) -> float:
+    """The best of three, after a first run that sets the card up for these shapes."""
+
+    def finished() -> None:
+        job()
+        torch.cuda.synchronize()
+
+    return min([timed(finished)[1] for _ in range(4)][1:])
+
+
+def gpu(_: Path) -> Rows:
+    """Volumes in memory, from the call to its result. Arrays are on the host."""
+    volume = scans(512)
+    cases: dict[str, tuple[Any, dict[str, Any]]] = {
+        "512 scans, uint8 array": (volume, {}),
+        "512 scans, uint8 tensor on the GPU": (torch.from_numpy(volume).cuda(), {}),
+        "512 scans, with uncertainty": (volume, {"uncertainty": True}),
+        "512 scans, `context=False`": (volume, {"context": False}),
+        "256 scans, linear float32 array": (10 ** (volume[:256] / np.float32(60)), {"scale": "linear"}),
+        "128 scans, uint8 array": (volume[:128], {}),
+        "One scan": (volume[:1], {}),
+    }
+    for name, (data, options) in cases.items():
+        torch.cuda.reset_peak_memory_stats()
+        rate = round(len(data) / _gpu_seconds(partial(denoise, data, device="cuda", **options)))
+        peak = torch.cuda.max_memory_allocated() / 1e9
+        yield {f"512 x 500 on {torch.cuda.get_device_name()}": name, "scans a second": rate, "peak GB": peak}
+
+
+def gpu_stages(_: Path) -> Rows:
+    """Where a volume's time goes. The host waits for the GPU after each stage, so here the two do not overlap."""
+    volume, network = scans(512), type(load_model(SHIPPED_MODEL).network)
+    stages = {
+        "Fitting the scale": (DespeckleInferer, "fit_scale"),
+        "Uploading": (preparation, "upload"),
+        "Finding fill": (preparation.Measured, "of"),
+        "Scaling": (Scale, "to_unit_batch"),
+        "Aligning": (preparation.Neighbourhood, "__init__"),
+        "Stacking": (preparation.Neighbourhood, "stack"),
+        "The network's `weigh`": (network, "weigh"),
+        "The network's `estimate`": (network, "estimate"),
+        "Restoring": (Scale, "restore_batch"),
+        "Downloading": (Outputs, "send"),
+        "Storing": (Outputs, "receive"),
+    }
+    seconds = {name: np.zeros(2) for name in stages}
+
+    def watched(name: str, step: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*arguments: Any, **options: Any) -> Any:
+            torch.cuda.synchronize()
+            result, on_host = timed(partial(step, *arguments, **options))
+            seconds[name] += on_host, on_host + timed(torch.cuda.synchronize)[1]
+            return result
+
+        return run
+
+    denoise(volume, device="cuda")
+    with ExitStack() as stack:
+        for name, (owner, step) in stages.items():
+            stack.enter_context(patch.object(owner, step, watched(name, getattr(owner, step))))
+        seconds["The whole call"] = np.full(2, timed(partial(denoise, volume, device="cuda"))[1])
+    for name, (on_host, in_all) in seconds.items():
+        host, total = (round(1e6 * time / len(volume)) for time in (on_host, in_all))
+        yield {"Stage, of 512 scans": name, "µs a scan": total, "of which the host is busy or waits within it": host}
+
+
 def main() -> None:
     parts: dict[str, Callable[[Path], Rows]] = {
         part.__name__: part for part in (ratios, api, peers, doors, formats, long)
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=parts, help="default: all")
+    parser.add_argument("parts", nargs="*", choices=[*parts, "gpu"], help="default: all but gpu")
     parser.add_argument("--quick", action="store_true", help="only the ratios, on a tenth of the files")
     arguments = parser.parse_args()
-    chosen = [partial(ratios, quick=True)] if arguments.quick else [parts[name] for name in arguments.parts or parts]
+    chosen = [parts[name] for name in arguments.parts or parts if name != "gpu"]
+    if "gpu" in arguments.parts:
+        if not torch.cuda.is_available():
+            parser.error("gpu needs a CUDA device")
+        chosen += [gpu, gpu_stages]
+    if arguments.quick:
+        chosen = [partial(ratios, quick=True)]
     for part in chosen:
         with tempfile.TemporaryDirectory() as folder:
             print_table(list(part(Path(folder))))

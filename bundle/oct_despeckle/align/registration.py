@@ -2,25 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import SimpleITK
 import torch
 import torch.nn.functional as F
 from scipy.ndimage import gaussian_filter
 
-from oct_despeckle.align.context import (
-    SMALLEST_SIDE,
-    Scan,
-    find_shifts,
-    noise_signature,
-    shares_noise,
-    shift_columns,
-)
+from oct_despeckle.align.context import Scan, find_shifts, noise_signature, shares_noise, shift_columns
+from oct_despeckle.align.depth import SMALLEST_SIDE
 from oct_despeckle.arrays import Floats
 
-sitk: Any = SimpleITK
 #: Registering raw speckle fits the noise, so scans are shrunk by this much, in (rows, columns), and smoothed.
 SHRINK = (4, 16)
 ITERATIONS = 10
@@ -28,6 +21,11 @@ ITERATIONS = 10
 STIFFNESS = 2.2
 #: A neighbour is dropped when its depth profiles correlate less than this with the target's.
 LEAST_MATCH = 0.55
+
+
+def _sitk() -> Any:
+    """Despeckling has no use for it, so it is not loaded until a scan is registered."""
+    return import_module("SimpleITK")
 
 
 def resize(images: Floats, shape: tuple[int, ...], mode: str) -> Floats:
@@ -78,6 +76,7 @@ def demons(fixed: Floats, moving: Floats) -> Floats:
 
     ITK's filter is called through SimpleITK, since the `itk` package takes ten seconds and a gigabyte to load it.
     """
+    sitk = _sitk()
     registration = sitk.DiffeomorphicDemonsRegistrationFilter()
     registration.SetNumberOfIterations(ITERATIONS)
     registration.SetStandardDeviations(STIFFNESS)
@@ -89,7 +88,7 @@ def demons(fixed: Floats, moving: Floats) -> Floats:
 
 
 def _as_field(image: Any) -> Floats:
-    return np.moveaxis(sitk.GetArrayFromImage(image)[..., ::-1], -1, 0).astype(np.float32)  # ITK's order is (x, y)
+    return np.moveaxis(_sitk().GetArrayFromImage(image)[..., ::-1], -1, 0).astype(np.float32)  # ITK's order is (x, y)
 
 
 def _by_demons(target: RegisteredScan, moving: Floats) -> Floats:
@@ -101,7 +100,7 @@ def greedy(target: RegisteredScan, moving: Floats) -> Floats:
     """The paper's program, at full size and with its authors' settings. It is many times slower, and fits the noise."""
     from picsl_greedy import Greedy2D
 
-    program = Greedy2D()
+    program, sitk = Greedy2D(), _sitk()
     images = {"fixed": sitk.GetImageFromArray(target.pixels), "moving": sitk.GetImageFromArray(moving)}
     program.execute("-i fixed moving -n 100x50x10 -m NCC 4x4 -V 0 -o warp", **images, warp=None)
     return _as_field(program["warp"])

@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from scipy import fft
 from scipy.ndimage import gaussian_filter, gaussian_filter1d
 
-from oct_despeckle.align.context import SMALLEST_SIDE, Scan, find_shifts, shift_columns
+from oct_despeckle.align.context import Scan, find_shifts, shift_columns, slide
+from oct_despeckle.align.depth import SMALLEST_SIDE
 from oct_despeckle.align.registration import LEAST_MATCH
-from oct_despeckle.align.sideways import FURTHEST, slide
+from oct_despeckle.align.sideways import FURTHEST
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.intensity.scale import Scale, fit_scale, measurements
 from oct_despeckle.workers import count_workers, in_parallel
@@ -78,7 +79,7 @@ def find_motion(target: Scan, frame: Scan) -> Motion:
 
 def _unspoiled(frames: list[Scan]) -> list[int]:
     """The frames that no blink has darkened, in whole or in part. If there are none, the best one."""
-    contrast = np.array([gaussian_filter1d(frame.profiles, 3).std(axis=1) for frame in frames])
+    contrast = np.array([gaussian_filter1d(frame.summary.profiles[0].numpy(), 3).std(axis=1) for frame in frames])
     dark = (contrast < LEAST_CONTRAST * contrast.max(axis=0)).sum(axis=1)
     return np.flatnonzero(dark < DARK_STRIPS).tolist() or [int(dark.argmin())]
 

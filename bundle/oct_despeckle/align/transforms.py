@@ -1,5 +1,6 @@
 """Registration and self-fusion as MONAI transforms, on float32 (scans, rows, columns) under the key "image"."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from importlib.util import find_spec
@@ -13,10 +14,14 @@ from oct_despeckle.align.registration import METHODS, RegisteredScan, Warp, regi
 from oct_despeckle.arrays import Array, Floats
 from oct_despeckle.errors import InputError, check_number
 from oct_despeckle.intensity.scale import fit_scale
+from oct_despeckle.locations import CONFIGS
 from oct_despeckle.workers import MOST_WORKERS, count_workers, in_parallel
 
+#: The radius, weights and registration that the command uses too.
+DEFAULTS = json.loads((CONFIGS / "fuse.json").read_bytes())
 
-def _each_scan(work: Callable[[int], Any], volume: Array, method: str = "demons") -> Iterator[Any]:
+
+def _each_scan(work: Callable[[int], Any], volume: Array, method: str | None = None) -> Iterator[Any]:
     """`work` for every scan's index, on several cores. greedy spreads over them by itself."""
     workers = 1 if method == "greedy" else count_workers(len(volume), volume[0].size)
     return in_parallel(work, range(len(volume)), workers)
@@ -25,7 +30,7 @@ def _each_scan(work: Callable[[int], Any], volume: Array, method: str = "demons"
 class RegisterNeighboursd(Transform):
     """Adds "warps": for each scan, the warps of its usable neighbours within `radius`. End scans have fewer."""
 
-    def __init__(self, *, radius: int = 3, method: str = "demons") -> None:
+    def __init__(self, *, radius: int = DEFAULTS["radius"], method: str = DEFAULTS["registration"]) -> None:
         check_number("radius", radius, 1, 50)
         if method not in METHODS:
             raise InputError(f"registration must be one of {', '.join(METHODS)}, not {method!r}")
@@ -50,7 +55,7 @@ class RegisterNeighboursd(Transform):
 class SelfFused(Transform):
     """Adds "label": each scan fused with the neighbours in "warps"."""
 
-    def __init__(self, *, weights: str = "patch", include_target: bool = True) -> None:
+    def __init__(self, *, weights: str = DEFAULTS["weights"], include_target: bool = True) -> None:
         if weights not in WEIGHTS:
             raise InputError(f"weights must be one of {', '.join(WEIGHTS)}, not {weights!r}")
         self.weights, self.include_target = weights, include_target

@@ -10,7 +10,8 @@ from statistics import median
 
 import numpy as np
 
-from oct_despeckle.align.context import SMALLEST_SIDE, Scan, find_shifts
+from oct_despeckle.align.context import Scan, find_shifts
+from oct_despeckle.align.depth import SMALLEST_SIDE
 from oct_despeckle.cohort.sources import Source, natural_key
 from oct_despeckle.errors import InputError
 from oct_despeckle.files.reading import blaming, read_file

@@ -11,7 +11,6 @@ from oct_despeckle.diffusion.network import CompactUNet
 from oct_despeckle.distributed import has_bfloat16
 from oct_despeckle.errors import InputError
 from oct_despeckle.inference.compiled import CompiledGraph, openvino_core
-from oct_despeckle.inference.graphs import filled_graph, shipped_path
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 #: Compiling for one shape takes a fraction of a second and saves about a sixth, which this many pixels earn back.
@@ -55,7 +54,7 @@ def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -
     device = next(network.parameters()).device
     dtype = pick_precision(precision, device)
     native = device.type == "cpu" and (dtype == torch.float32 or (dtype == torch.bfloat16 and has_bfloat16(device)))
-    if native and isinstance(network, CompactUNet) and _worth_compiling(network, pixels) and openvino_core():
+    if native and isinstance(network, CompactUNet) and openvino_core() and _worth_compiling(network, pixels):
         graph = _compile(network, _checksums(network), dtype, max(1, torch.get_num_threads() // workers))
         return Engine(partial(graph, fixed_shape=pixels >= PIXELS_WORTH_A_FIXED_SHAPE), "openvino", dtype)
 
@@ -68,6 +67,8 @@ def pick_engine(network: nn.Module, precision: str, pixels: int, workers: int) -
 
 def _worth_compiling(network: CompactUNet, pixels: int) -> bool:
     """A network that is still learning would be compiled again after every step."""
+    from oct_despeckle.inference.graphs import shipped_path  # only OpenVINO has a use for ONNX
+
     frozen = not any(parameter.requires_grad for parameter in network.parameters())
     return frozen and (pixels >= PIXELS_WORTH_EXPORTING or shipped_path(network).is_file())
 
@@ -79,4 +80,6 @@ def _checksums(network: nn.Module) -> tuple[float, ...]:
 
 @lru_cache(maxsize=4)
 def _compile(network: CompactUNet, _weights: tuple[float, ...], dtype: torch.dtype, threads: int) -> CompiledGraph:
+    from oct_despeckle.inference.graphs import filled_graph
+
     return CompiledGraph(filled_graph(network), dtype, threads)

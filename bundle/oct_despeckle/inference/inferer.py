@@ -1,7 +1,7 @@
-"""The one inferer behind every door. It plans a volume, then prepares, samples and restores it a batch at a time."""
+"""The one inferer behind every door. It plans a volume, then prepares, samples and restores it a chunk at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,47 +13,36 @@ from monai.networks.nets import DiffusionModelUNet
 from monai.networks.schedulers import DDPMScheduler
 from torch import Tensor
 
-from oct_despeckle.align.neighbours import Neighbourhood
-from oct_despeckle.arrays import Array, Floats
+from oct_despeckle.align.depth import SMALLEST_SIDE
+from oct_despeckle.arrays import Array
+from oct_despeckle.batches import CPU, Download, empty_like
 from oct_despeckle.diffusion.denoiser import Denoiser
 from oct_despeckle.diffusion.needs import needs_of
 from oct_despeckle.diffusion.noise import NOISE_SOURCES
 from oct_despeckle.diffusion.schedule import nearest_step
 from oct_despeckle.errors import InputError, check_number
-from oct_despeckle.inference.engines import pick_engine, pick_precision
+from oct_despeckle.inference.engines import Engine, pick_engine, pick_precision
 from oct_despeckle.inference.padding import padded_shape
-from oct_despeckle.inference.preparation import prepare
+from oct_despeckle.inference.planning import Load, Plan, split, working_device
+from oct_despeckle.inference.preparation import Chunk
+from oct_despeckle.inference.restoring import Outputs, restore
 from oct_despeckle.inference.sampling import Chain, Sampling, standard_error
 from oct_despeckle.intensity.scale import Scale
 from oct_despeckle.workers import count_workers, in_parallel
 
 #: Told how many scans were just finished.
 type Progress = Callable[[int], object]
-#: A CPU is quickest when a batch stays near its cache, and a GPU when it is full.
-BATCH_PIXELS = {"cpu": 300_000, "cuda": 2_000_000}
-#: The standard deviation of what rounding to whole numbers adds.
-ROUNDING_ERROR = np.float32(12**-0.5)
+#: Some consecutive scans of a volume, and their results.
+type Finished = tuple[range, Download]
 
 
 @dataclass
 class DespeckleResult:
-    scans: Array
-    error: Floats | None  # one standard error for each pixel, if it was asked for
+    scans: Any  # an array, or a tensor for a volume that is one
+    error: Any  # one standard error for each pixel, as float32, or None if it was not asked for
     t: int  # the reverse steps taken
     scale: Scale
     facts: dict[str, Any] = field(default_factory=dict)  # for a provenance record
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Everything that is decided once for a volume."""
-
-    chain: Chain
-    size: tuple[int, ...]  # of a scaled scan
-    shape: tuple[int, ...]  # of a padded one
-    radius: int
-    batches: list[range]
-    workers: int
 
 
 class DespeckleInferer(Inferer):
@@ -117,13 +106,13 @@ class DespeckleInferer(Inferer):
         `DespeckleResult`.
         """
         meta = inputs.meta if isinstance(inputs, MetaTensor) else {}
-        volumes = inputs.detach().cpu().numpy()
-        outputs = np.empty_like(volumes)
+        volumes: Any = inputs.detach().as_subclass(Tensor) if inputs.is_cuda else inputs.numpy(force=True)
+        outputs = empty_like(volumes)
         runs = [
             self.despeckle(volume, network, meta.get("progress"), out, scale=meta.get("scale"))
             for volume, out in zip(volumes, outputs, strict=True)
         ]
-        output = MetaTensor(torch.from_numpy(outputs).to(inputs.device))
+        output = MetaTensor(torch.as_tensor(outputs, device=inputs.device))
         output.meta |= {**meta, "runs": runs}
         return output
 
@@ -134,9 +123,9 @@ class DespeckleInferer(Inferer):
                 "or one adapted from it"
             )
 
-    def fit_scale(self, volume: Array, stated: str | None) -> Scale:
+    def fit_scale(self, volume: Array | Tensor, stated: str | None, device: torch.device = CPU) -> Scale:
         """What the file states comes before the `scale` setting, which serves the files that state nothing."""
-        return self.scale(volume, scale=stated) if stated else self.scale(volume)
+        return self.scale(volume, device=device, **({"scale": stated} if stated else {}))
 
     def noise_step(self, scale: Scale) -> int:
         """The t that matches the noise of the volume that `scale` was fitted to."""
@@ -149,41 +138,43 @@ class DespeckleInferer(Inferer):
         start = max(level, 1)  # there is no network at step 0, and a clean scan may still be asked for its error
         return Chain(start, start - min(asked, level))
 
-    def _plan(self, volume: Array, scale: Scale, network: DiffusionModelUNet, wanted: range, parallel: bool) -> Plan:
-        needs, size = needs_of(network), scale.unit_shape(volume.shape[1:])
-        rows, columns = shape = padded_shape(size, self.pad_to, needs)
-        fitting = BATCH_PIXELS.get(next(network.parameters()).device.type, 0) // (rows * columns)
-        batch_size = self.batch_size or max(1, fitting)
-        batches = [range(start, min(start + batch_size, wanted.stop)) for start in wanted[::batch_size]]
-        radius = needs.neighbours // 2 if self.context and len(volume) > 1 else 0
-        workers = count_workers(len(batches), rows * columns * batch_size) if parallel else 1
-        return Plan(self._chain(self.noise_step(scale)), size, shape, radius, batches, workers)
+    def _plan(self, volume: Array | Tensor, network: DiffusionModelUNet, count: int, stated: str | None) -> Plan:
+        """For `count` of the volume's scans."""
+        needs, device = needs_of(network), working_device(next(network.parameters()).device)
+        scale = self.fit_scale(volume, stated, device)
+        size = scale.unit_shape(volume.shape[1:])
+        shape = padded_shape(size, self.pad_to, needs)
+        radius = needs.neighbours // 2 if self.context and len(volume) > 1 and min(size) >= SMALLEST_SIDE else 0
+        load = Load.suiting(device, count, shape[0] * shape[1], radius, self.batch_size)
+        return Plan(scale, self._chain(self.noise_step(scale)), size, shape, radius, device, load)
 
     def despeckle(
         self,
-        volume: Array,
+        volume: Array | Tensor,
         network: DiffusionModelUNet,
         progress: Progress | None = None,
-        out: Array | None = None,
+        out: Array | Tensor | None = None,
         only: range | None = None,
         scale: str | None = None,
         parallel: bool = True,
     ) -> DespeckleResult:
-        """Despeckle the volume, or `only` some consecutive scans of it, into `out` or a new array.
+        """Despeckle the volume, or `only` some consecutive scans of it, into `out` or a new one of its kind.
 
         `scale` is "log" or "linear" if the file says so. Without `parallel`, it starts no workers.
         """
         self.check(network)
         wanted = only or range(len(volume))
-        fitted = self.fit_scale(volume, scale)
-        plan = self._plan(volume, fitted, network, wanted, parallel)
-        scans = np.empty_like(volume[: len(wanted)], subok=False) if out is None else out
-        error = np.empty(scans.shape, np.float32) if self.uncertainty else None
-        result = DespeckleResult(scans, error, plan.chain.start - plan.chain.stop, fitted)
-        if result.t or self.uncertainty:
-            self._run(volume, network, plan, result, progress or (lambda _: None))
-        if not result.t:
-            scans[...] = volume[wanted.start : wanted.stop]
+        scans = empty_like(volume[: len(wanted)]) if out is None else out
+        outputs = Outputs(scans, empty_like(scans, as_float32=True) if self.uncertainty else None, wanted.start)
+        # A caller's mixed precision must not reach scaling and alignment.
+        with torch.autocast(working_device(next(network.parameters()).device).type, enabled=False):
+            plan = self._plan(volume, network, len(wanted), scale)
+            plan = plan if parallel else replace(plan, load=plan.load.alone())
+            result = DespeckleResult(scans, outputs.error, plan.chain.start - plan.chain.stop, plan.scale)
+            if result.t or self.uncertainty:
+                result.facts = self._run(volume, network, plan, outputs, progress or (lambda _: None))
+            if not result.t:
+                result.scans[...] = volume[wanted.start : wanted.stop]
         return result
 
     def despeckle_many(
@@ -201,52 +192,50 @@ class DespeckleInferer(Inferer):
         return in_parallel(one, range(len(volumes)), workers)
 
     def _run(
-        self,
-        volume: Array,
-        network: DiffusionModelUNet,
-        plan: Plan,
-        result: DespeckleResult,
-        progress: Progress,
-    ) -> None:
-        pixels = len(result.scans) * plan.shape[0] * plan.shape[1] * self.sampling.passes(plan.chain)
-        engine = pick_engine(network, self.precision, pixels, plan.workers)
-        held = 2 * plan.radius + 2 * plan.workers * len(plan.batches[0])
-        around = Neighbourhood(lambda index: result.scale.to_unit(volume[index]), len(volume), held)
-        ready = partial(prepare, around, network=network, shape=plan.shape, radius=plan.radius, t=plan.chain.start)
-
-        @torch.inference_mode()
-        def work(indices: range) -> float:
-            try:
-                batch = ready(indices)
-                denoiser = Denoiser(engine, self.scheduler, batch.context)
-                clean = self.sampling.run(denoiser, batch.scans, plan.chain, indices)
-                maps = torch.cat([clean, standard_error(clean, denoiser)], dim=1) if self.uncertainty else clean
-            except torch.OutOfMemoryError:
-                if len(indices) == 1:
-                    raise MemoryError("the GPU has no room for one scan of this size; pass --device cpu") from None
-            else:
-                maps = maps[:, :, : plan.size[0], : plan.size[1]]
-                _restore(maps.cpu().numpy(), volume, indices, result, plan.batches[0].start)
-                return batch.neighbours_used
-            return work(indices[: len(indices) // 2]) + work(indices[len(indices) // 2 :])
-
-        used = 0.0
-        for indices, trust in zip(plan.batches, in_parallel(work, plan.batches, plan.workers), strict=True):
-            used += trust
+        self, volume: Array | Tensor, network: DiffusionModelUNet, plan: Plan, outputs: Outputs, progress: Progress
+    ) -> dict[str, Any]:
+        """Fills the outputs, and returns the facts for a record."""
+        wanted = range(outputs.first, outputs.first + len(outputs.scans))
+        pixels = len(wanted) * plan.shape[0] * plan.shape[1] * self.sampling.passes(plan.chain)
+        engine = pick_engine(network, self.precision, pixels, plan.crew.workers)
+        finished = _in_chunks(volume, wanted, plan, partial(self._batch, network, engine, outputs))
+        for indices, download in _one_behind(finished) if plan.device.type == "cuda" else finished:
+            outputs.receive(indices, download)
             progress(len(indices))
-        result.facts = {
-            "neighbours_used": round(used / len(result.scans), 1),
-            "engine": engine.name,
-            "precision": engine.precision,
-        }
+        used = round(outputs.trust / len(wanted), 1)
+        return {"neighbours_used": used, "engine": engine.name, "precision": engine.precision}
+
+    @torch.inference_mode()
+    def _batch(
+        self, network: DiffusionModelUNet, engine: Engine, outputs: Outputs, chunk: Chunk, indices: range
+    ) -> Finished:
+        plan, batch = chunk.plan, chunk.prepare(indices, network)
+        denoiser = Denoiser(engine, self.scheduler, batch.context)
+        clean = self.sampling.run(denoiser, batch.scans, plan.chain, indices)
+        maps = torch.cat([clean, standard_error(clean, denoiser)], dim=1) if self.uncertainty else clean
+        maps = maps[:, :, : plan.size[0], : plan.size[1]].to(plan.device)
+        return indices, outputs.send(maps, restore(maps, chunk.originals(indices), plan.scale), batch.trust)
 
 
-def _restore(maps: Floats, volume: Array, indices: range, result: DespeckleResult, first: int) -> None:
-    """Put a batch's results, and their errors if `maps` has a second channel, on the input's grey scale."""
-    if not np.isfinite(maps).all():
-        raise InputError(f"scan {indices[0] + 1} has values too far outside the volume's range to despeckle")
-    for index, (clean, *error) in zip(indices, maps, strict=True):
-        result.scans[index - first] = result.scale.restore(clean, volume[index])
-        if result.error is not None:
-            stated = result.scale.restore_error(error[0], clean, volume[index])
-            result.error[index - first] = stated if volume.dtype.kind == "f" else np.hypot(stated, ROUNDING_ERROR)
+def _in_chunks(
+    volume: Array | Tensor, wanted: range, plan: Plan, work: Callable[[Chunk, range], Finished]
+) -> Iterator[Finished]:
+    """Every batch in order. When a GPU runs out of memory, the rest is done half as much at a time."""
+    while wanted:
+        scans = wanted[: plan.load.chunk]
+        try:
+            batches = split(scans, plan.load.batch)
+            for finished in in_parallel(partial(work, Chunk(volume, scans, plan)), batches, plan.crew.workers):
+                wanted = wanted[len(finished[0]) :]
+                yield finished
+        except torch.OutOfMemoryError:
+            plan = replace(plan, load=plan.load.halved(len(wanted)))
+
+
+def _one_behind(batches: Iterator[Finished]) -> Iterator[Finished]:
+    """Each batch once the next has been started, so that a GPU has work while the host stores a result."""
+    waiting = next(batches)
+    for batch in batches:
+        yield waiting
+        waiting = batch
+    yield waiting

@@ -1,8 +1,10 @@
 """Padding by reflection, below and to the right, which the inferer crops off again."""
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from oct_despeckle.arrays import Floats
+from oct_despeckle.batches import reflected
 from oct_despeckle.diffusion.needs import Needs
 
 
@@ -15,9 +17,9 @@ def padded_shape(shape: tuple[int, ...], minimum: int, needs: Needs) -> tuple[in
     return tuple(-(-max(side, min(minimum, side + reach)) // needs.stride) * needs.stride for side in shape)
 
 
-def reflect_into_margins(images: Floats, rows: int, columns: int) -> None:
+def reflect_into_margins(images: Tensor | Floats, rows: int, columns: int) -> None:
     """Fill (channels, height, width) beyond its first `rows` and `columns`, in place."""
-    down = np.pad(np.arange(rows), (0, images.shape[1] - rows), mode="reflect")
-    across = np.pad(np.arange(columns), (0, images.shape[2] - columns), mode="reflect")
-    images[:, :rows, columns:] = images[:, :rows, across[columns:]]
-    images[:, rows:] = images[:, down[rows:]]
+    whole = images if isinstance(images, Tensor) else torch.from_numpy(images)
+    for view, side in ((whole[:, :rows].mT, columns), (whole, rows)):
+        if view.shape[1] > side:
+            view[:, side:] = view[:, reflected(torch.arange(side, view.shape[1], device=view.device), side)]

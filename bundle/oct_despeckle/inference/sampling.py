@@ -1,6 +1,7 @@
 """The reverse steps that a user asked for, taken on a prepared batch."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from monai.networks.schedulers import DDPMScheduler
 from torch import Tensor
 
+from oct_despeckle.batches import upload
 from oct_despeckle.diffusion import samplers
 from oct_despeckle.diffusion.denoiser import Denoiser
 from oct_despeckle.diffusion.noise import NoiseSource
@@ -50,10 +52,12 @@ class Sampling:
 
     def run(self, denoiser: Denoiser, scans: Tensor, chain: Chain, indices: range) -> Tensor:
         """The result, in the units of x₀. Each scan has its own noise generator, so batching changes nothing."""
-        generators = [np.random.default_rng([self.seed, index]) for index in indices]
+        generators = cache(lambda: [np.random.default_rng([self.seed, index]) for index in indices])
 
         def noise() -> Tensor:
-            return torch.from_numpy(np.stack([self.noise(rng, scans.shape[1:]) for rng in generators])).to(scans)
+            return upload(
+                np.stack([self.noise(rng, scans.shape[1:]) for rng in generators()], dtype=np.float32), scans.device
+            )
 
         schedule = alpha_bars(self.scheduler)
         x = scans * float(schedule[chain.start].sqrt())

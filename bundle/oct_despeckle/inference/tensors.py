@@ -7,13 +7,12 @@ import torch
 from monai.data import MetaTensor
 
 from oct_despeckle.arrays import Array
+from oct_despeckle.batches import shared
 
 
 def as_image(scans: Array, **meta: Any) -> MetaTensor:
     """A tensor on the array's own memory, where torch can use that."""
-    shareable = scans.dtype.isnative and scans.flags.writeable and min(scans.strides) >= 0
-    pixels = scans if shareable else scans.astype(scans.dtype.newbyteorder("="), order="C")
-    return MetaTensor(torch.from_numpy(pixels), meta={"original_channel_dim": 0, **meta})
+    return MetaTensor(shared(scans), meta={"original_channel_dim": 0, **meta})
 
 
 def as_array(image: Any) -> Array:

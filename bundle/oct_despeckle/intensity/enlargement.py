@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
 from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
 from oct_despeckle.arrays import Floats
+from oct_despeckle.batches import shared
 from oct_despeckle.intensity.noise import estimate_noise
+from oct_despeckle.intensity.resizing import resized
 
 SAMPLED_LINES = 96
 SMALLEST_SIDE = 48
@@ -33,9 +34,7 @@ JPEG_UNEVENNESS = 1.4
 
 def resample(image: Floats, shape: Sequence[int]) -> Floats:
     """The image at another size, covering the same area."""
-    if image.shape == tuple(shape):
-        return image
-    return np.array(Image.fromarray(image.astype(np.float32)).resize((shape[1], shape[0]), Image.Resampling.LANCZOS))
+    return image if image.shape == tuple(shape) else resized(shared(image[None]), shape)[0].numpy()
 
 
 def _speckle_lines(scan: Floats, lag: int = 4) -> Floats:

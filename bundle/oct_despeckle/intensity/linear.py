@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from oct_despeckle.arrays import Floats
+from oct_despeckle.batches import extremes, shared
 from oct_despeckle.errors import InputError
 
 #: A piece of a row this long holds several speckle grains, and mostly stays within one layer.
@@ -26,6 +29,8 @@ LEAST_MARGIN = 0.3
 FLOOR_HEADROOM = 1.2
 #: The gain that keeps the mean is fitted at levels this far apart, in natural logs.
 GAIN_STEP = 1.5
+#: So many of those levels span more than any detector does, by dozens of orders of magnitude.
+GAIN_LEVELS = 64
 #: Speckle never reaches this multiple of its geometric mean, so what does is a hot pixel.
 BRIGHTEST_SPECKLE = 30
 
@@ -101,30 +106,37 @@ class Logarithm:
     least: float
 
     def __call__(self, values: Floats) -> Floats:
-        return np.log(np.maximum(values + self.floor, self.least))
+        return self.apply(shared(values)).numpy()
 
-    def undo(self, logs: Floats, measured: Floats) -> Floats:
-        """Despeckled `logs` as linear values that have the mean of those `measured`, at each level of brightness.
+    def apply(self, values: Tensor) -> Tensor:
+        return (values + self.floor).clamp(min=self.least).log_()
+
+    def undo(self, logs: Tensor, measured: Tensor) -> Tensor:
+        """Despeckled `logs` as linear values that have the mean of each scan `measured`, at each level of brightness.
 
         The mean of a log is below the log of the mean: by 2.5 dB for raw speckle, and less where it is weaker.
         """
-        values, valid = np.exp(logs), ~np.isnan(measured)
-        position = (logs - logs.min()) / GAIN_STEP
-        knot = position.astype(np.intp)
-        above, knots = position - np.floor(position), knot.max() + 2
-
-        def total(amounts: Floats) -> Floats:
-            """Each pixel's amount, shared between the knots on either side of its level."""
-            amounts = np.where(valid, amounts, 0).ravel()
-            upper = np.bincount(knot.ravel(), amounts * above.ravel(), knots)
-            return np.bincount(knot.ravel(), amounts, knots) - upper + np.roll(upper, 1)
-
-        wanted, found = total(np.clip(measured + self.floor, 0, BRIGHTEST_SPECKLE * values)), total(values)
-        gain = np.divide(wanted, found, out=np.ones(knots), where=found > 0).astype(values.dtype)
-        values *= gain[knot] * (1 - above) + gain[knot + 1] * above
+        values, nan_in_holes = logs.exp(), 0 * measured
+        position = (logs - logs.amin(dim=(1, 2), keepdim=True)).div_(GAIN_STEP).nan_to_num_().clamp_(0, GAIN_LEVELS - 2)
+        level, above = position.long(), position.frac()
+        wanted = _totals((measured + self.floor).clamp_(min=0).minimum(BRIGHTEST_SPECKLE * values), level, above)
+        found = _totals(values + nan_in_holes, level, above)
+        gain = torch.where(found > 0, wanted / found, 1).to(values.dtype)
+        lower, upper = (gains.gather(1, level.flatten(1)).view_as(level) for gains in (gain, gain.roll(-1, 1)))
         # What would rise above the brightest measurement is shared out among the rest.
-        np.minimum(values, np.nanmax(measured) + self.floor, out=values)
-        return values * float(wanted.sum() / (values.sum(where=valid, dtype=np.float64) or 1)) - self.floor
+        values = values.mul_(lower.lerp_(upper, above)).minimum(extremes(measured)[1][:, None, None] + self.floor)
+        total = (values + nan_in_holes).nan_to_num_().double().sum(dim=(1, 2))
+        share = (wanted.sum(dim=1) / total.masked_fill(total == 0, 1)).to(values.dtype)
+        return values.mul_(share[:, None, None]).sub_(self.floor)
+
+
+def _totals(amounts: Tensor, level: Tensor, above: Tensor) -> Tensor:
+    """(scans, levels): each pixel's amount, shared between the levels on either side of its own. NaN is none."""
+    amounts = amounts.nan_to_num().double()
+    # Each column has its own totals, or a GPU's threads would all queue for the same few.
+    shape = (len(amounts), GAIN_LEVELS, amounts.shape[2])
+    whole, upper = (amounts.new_zeros(shape).scatter_add_(1, level, part).sum(2) for part in (amounts, amounts * above))
+    return whole - upper + upper.roll(1, 1)
 
 
 def fit_logarithm(segments: Segments, values: Floats) -> Logarithm | None:
