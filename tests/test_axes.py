@@ -141,3 +141,21 @@ def test_a_still_and_nearly_square_volume_is_refused_and_not_swapped(seed):
     scans = simulate((50 + 2 * seed, 64, 36), seed=seed, motion_px=0).noisy
     assert oriented(stored(scans, "wds")) is None
     assert orient(stored(scans, "sdw", "sdw"), None).axes == "sdw"
+
+
+@pytest.mark.parametrize("start", range(0, 350, 50))
+def test_a_motion_corrected_volume_is_neither_doubted_nor_swapped(real_data, start):
+    scans = read_volumes(sorted((real_data / "octa500").iterdir()))[0].array[:, 150:450]
+    assert oriented(stored(scans[..., start : start + 100], "wds")).axes == "wds"
+    square = scans[..., start : start + len(scans)]
+    volume = orient(stored(square, "sdw", "sdw"), None)
+    assert (volume.axes, volume.doubts) == ("sdw", ())
+    volume = oriented(stored(square, "wds"))
+    assert not volume or volume.axes == "wds"
+
+
+def test_a_dense_volume_that_is_smoother_across_scans_than_along_them_is_read_by_its_shape(real_data):
+    scans = read_volumes(sorted((real_data / "octa500").iterdir()))[0].array[:, 70:570]
+    scans = np.pad(scans, ((0, 48), (0, 0), (0, 112)), "symmetric")
+    for shift in range(3):
+        assert oriented(stored(np.roll(scans, shift, axis=2), "wds")).axes == "wds"

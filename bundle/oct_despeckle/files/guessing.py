@@ -17,8 +17,10 @@ FEW_SCANS = 32
 MOST_REPEATS, FEWEST_MOVING = 16, 8
 #: A volume seldom has more scans than A-scans. Its shape counts for at most this much.
 MOST_SAY_OF_SHAPE = 5.0
-#: One of these must tell scans from width: motion beyond what chance gives a still eye, or sides of about 1 to 2.
-BEYOND_STILL, OBLONG = 3.0, 1.9
+#: In a still or motion-corrected eye, either lateral axis can jump up to 3.3 times as much as the other.
+BEYOND_STILL = 4.0
+#: Without motion, it takes sides of about 1 to 2 to tell scans from width.
+OBLONG = 1.9
 #: Motion is measured in a block of at most these scans, rows and columns from the middle of the volume.
 BLOCK = (64, 1024, 64)
 
@@ -78,6 +80,13 @@ def _motion(scans: Array) -> float:
     return float(np.nan_to_num((_jerk(block) + 1e-9) / (_jerk(block.T) + 1e-9), nan=1))
 
 
+def _is_scans_first(motion: float, oblong: float) -> bool:
+    """Whether the first axis clearly counts the scans. It jumps `motion` times more, and is `oblong` times shorter."""
+    if 1 / BEYOND_STILL < motion < BEYOND_STILL:
+        return oblong > OBLONG
+    return motion * min(max(oblong**2, 1 / MOST_SAY_OF_SHAPE), MOST_SAY_OF_SHAPE) > CLEAR
+
+
 def _with_scan_axis(array: Array, depth: int, usual: str) -> Guess:
     first, last = (axis for axis in range(3) if axis != depth)
     as_is = "".join({depth: "d", first: "s", last: "w"}[axis] for axis in range(3))
@@ -86,11 +95,10 @@ def _with_scan_axis(array: Array, depth: int, usual: str) -> Guess:
     if min(sides) < FEW_SCANS <= max(sides):
         return Guess(as_is if sides[0] < sides[1] else swapped, True)
     motion = _motion(array.transpose(first, depth, last))
-    evidence = motion * np.clip((sides[1] / sides[0]) ** 2, 1 / MOST_SAY_OF_SHAPE, MOST_SAY_OF_SHAPE)
-    shown = as_is if evidence > CLEAR else swapped if evidence < 1 / CLEAR else ""
+    oblong = sides[1] / sides[0]
+    shown = as_is if _is_scans_first(motion, oblong) else swapped if _is_scans_first(1 / motion, 1 / oblong) else ""
     if usual not in (as_is, swapped):
-        moving, oblong = (figure if shown == as_is else 1 / figure for figure in (motion, sides[1] / sides[0]))
-        return Guess(shown, True) if shown and (moving > BEYOND_STILL or oblong > OBLONG) else Guess("")
+        return Guess(shown, bool(shown))
     if shown and shown != usual and (motion if shown == as_is else 1 / motion) > OVERRULING:
         return Guess(shown, True)
     return Guess(usual, shown == usual, is_thin=shown not in (usual, ""))
