@@ -99,12 +99,25 @@ def test_a_real_circle_scan_header_is_accepted(real_data, tmp_path):
     assert load(tmp_path / "circle.vol").shape == (1, 496, 768)
 
 
-def test_the_real_e2e_is_refused_as_incomplete_and_its_scan_reads_once_mended(real_data, tmp_path, refusal):
+def test_the_real_trimmed_e2e_gives_its_scan(real_data, tmp_path):
     source = real_data / "formats/e2e_minimized.E2E"
-    assert "incomplete: its directory points to byte 414,829,212" in refusal("denoise", source, tmp_path / "out")
     words = np.frombuffer(source.read_bytes()[428:], "<u2").reshape(1, 496, 512)
     (tmp_path / "mended.e2e").write_bytes(e2e([(b"L", words)]))
-    assert fit_scale(load(tmp_path / "mended.e2e")).floor
+    np.testing.assert_array_equal(load(source), load(tmp_path / "mended.e2e"))
+    assert fit_scale(load(source)).floor
+    assert (read(source).laterality, read(source).doubts) == ("L", ())
+
+
+def test_a_trimmed_e2e_is_doubted_and_an_interrupted_copy_refused(small, tmp_path, refusal):
+    whole, path = e2e([(b"R", small.astype("<u2") * 64 + 45 * 1024)]), tmp_path / "a.e2e"
+    path.write_bytes(whole)
+    scans, last = read(path).array, whole.rindex(b"MDbData")
+    path.write_bytes(whole[:last])
+    assert np.array_equal(read(path).array, scans[1:])  # the file has them last to first
+    assert "scans may be missing" in read(path).doubts[0]
+    for end in (60, 200, last - 1, last + 3, last + 30):
+        path.write_bytes(whole[:end])
+        assert "a.e2e: incomplete" in refusal("denoise", path, tmp_path / "out")
 
 
 def test_an_e2es_registration_lines_its_scans_up(small, tmp_path):
