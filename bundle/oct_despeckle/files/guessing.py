@@ -83,7 +83,7 @@ def _motion(scans: Array) -> float:
 def _is_scans_first(motion: float, oblong: float) -> bool:
     """Whether the first axis clearly counts the scans. It jumps `motion` times more, and is `oblong` times shorter."""
     if 1 / BEYOND_STILL < motion < BEYOND_STILL:
-        return oblong > OBLONG
+        return oblong > OBLONG or motion * oblong > BEYOND_STILL  # or two weak signs that agree
     return motion * min(max(oblong**2, 1 / MOST_SAY_OF_SHAPE), MOST_SAY_OF_SHAPE) > CLEAR
 
 
