@@ -65,6 +65,18 @@ def test_good_results_pass_with_bars_blank_scans_and_invalid_pixels(volume):
     assert verdict(noisy[:20], clean[:20]) == verdict(noisy[:, :9], clean[:, :9]) == ""
 
 
+@pytest.mark.parametrize("fill", [-9999, 0, 255, np.nan])
+def test_borders_at_the_sides_neither_raise_a_doubt_nor_hide_one(volume, fill):
+    def bordered(scans):
+        """As after registration, their widths change from scan to scan."""
+        widths, columns = (5 + ORDER % 9)[:, None, None], np.arange(scans.shape[2])
+        return np.where((columns < widths) | (columns >= len(columns) - 18 + widths), np.float32(fill), scans)
+
+    assert verdict(bordered(volume.noisy), bordered(volume.truth)) == ""
+    for words in ("do not run along", "out of order"):
+        assert words in verdict(*map(bordered, HARMS[words](volume.noisy, volume.truth)))
+
+
 def test_the_mean_shift_is_a_share_of_the_grey_range(volume):
     five_grey_levels = 500 / np.ptp(np.percentile(volume.noisy, [0.1, 99.9]))
     figures = measure(volume.noisy, volume.truth + 5, fit_scale(volume.noisy))

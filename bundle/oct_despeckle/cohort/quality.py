@@ -40,6 +40,8 @@ DARK_MARGIN = 0.02
 PERCENT = 50
 #: Levels are cut off here, so that no fill value or hot pixel outweighs the tissue.
 FURTHEST_LEVEL = 1.5
+#: Levels this near are one value, but for the rounding of a resized scan.
+EVEN = 1e-5
 TINY = 1e-12
 
 
@@ -132,16 +134,22 @@ def _speckle(noisy: Floats, clean: Floats, dark: float, tissue: float) -> dict[s
     }
 
 
-def _layout(clean: Floats, smooth: Floats) -> dict[str, Any]:
-    """Which way the layers run, and how they go on from column to column."""
+def _is_inside(noisy: Floats) -> Array:
+    """For each strip, whether it is clear of borders. A column of one value is no A-scan."""
+    return _strips(np.ptp(noisy[::ROW_STEP], axis=0, keepdims=True) < EVEN)[0] == 0
+
+
+def _layout(clean: Floats, smooth: Floats, is_inside: Array) -> dict[str, Any]:
+    """Which way the layers run, and how they go on from column to column. A border's edge is no layer."""
     blocks = _bands(smooth, PATCH[1] // PATCH[0])
     bands = _bands(clean, DEPTH_BAND)
     between = (bands[:, 2:] + bands[:, :-2]) / 2
     slope, offset = (between[2:] - between[:-2]) / (2 * DEPTH_BAND), (bands[:, 1:-1] - between)[1:-1]
     return {
         "brightness": smooth.mean(),
-        "step_down": np.abs(blocks[1:] - blocks[:-1]).mean(),
-        "step_across": np.abs(blocks[:, 1:] - blocks[:, :-1]).mean(),
+        "step_down": (np.abs(blocks[1:] - blocks[:-1]) * is_inside).mean(),
+        "step_across": (np.abs(blocks[:, 1:] - blocks[:, :-1]) * (is_inside[1:] & is_inside[:-1])).mean(),
+        "is_inside": is_inside,
         "jumps": (offset * slope).sum(axis=0) / ((slope * slope).sum(axis=0) + TINY),  # in depth, for each column
         "profile": np.concatenate([blocks.mean(axis=0), blocks.std(axis=0)]),  # motion in depth leaves both alone
     }
@@ -166,7 +174,7 @@ def _each_scan(before: Array, after: Array, scale: Scale) -> dict[str, Array]:
         scans.append(
             {
                 **figures,
-                **_layout(clean, smooth),
+                **_layout(clean, smooth, _is_inside(noisy)),
                 "number": number,
                 "shift": -shift,
                 "contrast": (smooth + removed).var(),
@@ -257,7 +265,7 @@ def _content(each: dict[str, Array], tallness: float) -> dict[str, float]:
     return figures | {
         "column_jitter": _jitter(each["jumps"]),
         "scan_contrast": np.ptp(np.percentile(each["brightness"], [20, 80])) / (each["contrast"].mean() + TINY) ** 0.5,
-        "disorder": _disorder(each["profile"]),
+        "disorder": _disorder(each["profile"][:, np.tile(each["is_inside"].all(axis=0), 2)]),
     }
 
 
