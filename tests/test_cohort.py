@@ -110,6 +110,16 @@ def test_inspect_lists_volumes_and_what_cannot_be_read(small, tmp_path, capsys):
     assert "wds" in good
 
 
+def test_inspect_and_preview_take_the_scale_that_a_refusal_asks_for(small, tmp_path, cli, capsys):
+    source, pictures = save_nifti(tmp_path / "a.nii", small), set()
+    for scale in ("log", "linear"):
+        cli("inspect", source, "--scale", scale)
+        assert ("of log" in capsys.readouterr().out) == (scale == "linear")
+        cli("preview", source, tmp_path / "p.png", "--scale", scale, "--t", "auto")
+        pictures.add((tmp_path / "p.png").read_bytes())
+    assert len(pictures) == 2
+
+
 def test_preview_draws_what_denoise_gives(eye, tmp_path, cli):
     cli("preview", save_nifti(tmp_path / "a.nii", eye.noisy), tmp_path / "p.png", "--t", 20, "auto", "--scan", 3)
     sheet = np.asarray(Image.open(tmp_path / "p.png"))

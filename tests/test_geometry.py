@@ -10,7 +10,7 @@ import SimpleITK as sitk
 import tifffile
 from PIL import Image
 
-from helpers import save_dicom, save_folder, save_nifti, visible_files
+from helpers import save_dicom, save_folder, save_nifti, table, visible_files
 from oct_despeckle import InputError
 from oct_despeckle.files.display import displayed
 from oct_despeckle.files.public import read, write
@@ -33,6 +33,14 @@ def test_an_unknown_spacing_stays_unknown_until_the_user_gives_one(small, tmp_pa
     result = read(tmp_path / f"c{suffix}")
     assert (result.spacing, result.notes) == (pytest.approx(SPACING, rel=1e-5), ())
     assert np.array_equal(result.array, small)
+
+
+def test_a_spacing_that_the_output_cannot_hold_is_reported(small, tmp_path, cli):
+    save_folder(tmp_path / "in/a", small)
+    save_nifti(tmp_path / "in/b.nii", small)
+    cli("denoise", tmp_path / "in", tmp_path / "out", "--t", 0, "--spacing", *SPACING)
+    notes = {row["input"]: row["notes"] for row in table(tmp_path / "out")}
+    assert notes == {"./a/1.png": "--spacing does nothing: .png holds none, unlike .nii or .tif", "./b.nii": ""}
 
 
 def test_other_tools_are_told_that_a_spacing_is_unknown(small, tmp_path):

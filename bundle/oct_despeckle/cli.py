@@ -51,9 +51,14 @@ def _show_defaults(command: argparse.ArgumentParser, config: str) -> None:
         action.help = action.help and action.help.format_map(defaults)
 
 
-def _add_reading(command: argparse.ArgumentParser) -> None:
+def _add_guesses(command: argparse.ArgumentParser) -> None:
+    """A refusal to guess names one of these, so every command that reads scans has them."""
     command.add_argument("--axes", help=AXES)
     command.add_argument("--scale", choices=("auto", "log", "linear"), help=SCALE)
+
+
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    _add_guesses(command)
     command.add_argument("--repeat-count", type=int, metavar="N", help="so many consecutive frames show one place")
 
 
@@ -129,14 +134,14 @@ def build_parser() -> Parser:
 
     command = add("inspect", "list the volumes in a tree: shape, spacing, axes, noise and unreadable files")
     command.add_argument("source", metavar="INPUT", type=Path)
-    command.add_argument("--axes", help=AXES)
+    _add_guesses(command)
 
     command = add("preview", "draw one scan at several t, above what each removed")
     command.add_argument("source", metavar="INPUT", type=Path, help="one volume or scan")
     command.add_argument("picture", metavar="PICTURE", type=Path, help="a .png file")
     command.add_argument("--t", dest="ts", type=step, nargs="+", metavar="T", help="default: around the automatic one")
     command.add_argument("--scan", type=int, help="which scan, from 1 (default: the middle one)")
-    command.add_argument("--axes", help=AXES)
+    _add_guesses(command)
     command.add_argument("--overwrite", action="store_true", help="replace a file that is not an earlier preview")
     _add_model(command)
 

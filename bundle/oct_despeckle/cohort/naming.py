@@ -41,6 +41,10 @@ def holds_floats(path: Path) -> bool:
     return WRITABLE.get(extension(path)) in FLOAT_FORMATS
 
 
+def holds_spacing(path: Path) -> bool:
+    return WRITABLE.get(extension(path)) not in ("pictures", "arrays")
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """A source and its `targets` in one folder: one file, or one for each of the source's, or none if it is skipped.

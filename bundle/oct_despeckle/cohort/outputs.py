@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from oct_despeckle.cohort.naming import Job, plan
+from oct_despeckle.cohort.naming import Job, holds_spacing, plan
 from oct_despeckle.cohort.records import (
     RECORD_SUFFIX,
     Claim,
@@ -175,7 +175,7 @@ class OutputStore:
                     place = (result.volume, number, len(results))
                     paths, volume = job.outputs(*place), replace(result.volume, derivation=f"{derivation} {number}")
                     moves |= _write_aside(stage / f"result-{number}", paths, volume)
-                    described.append({**series, "output": paths[0].relative_to(folder).as_posix()})
+                    described.append(self._with_output(series, paths[0].relative_to(folder)))
                     if result.uncertainty:
                         paths = (job.uncertainty_output(*place),)
                         errors += (written := _write_aside(stage / f"error-{number}", paths, result.uncertainty))
@@ -187,6 +187,12 @@ class OutputStore:
         except OSError as error:
             raise InputError(f"{job.targets[0]}: {one_line(error)}") from error
         return record
+
+    def _with_output(self, series: Record, output: Path) -> Record:
+        notes = series["notes"]
+        if self.recipe["settings"].get("spacing") and not holds_spacing(output):
+            notes = [*notes, f"--spacing does nothing: {output.suffix} holds none, unlike .nii or .tif"]
+        return {**series, "notes": notes, "output": output.as_posix()}
 
     def _record(self, job: Job, moves: dict[Path, Path], errors: list[Path]) -> Record:
         content, hashes = self.input_hash(job), [hash_files([file]) for file in moves.values()]

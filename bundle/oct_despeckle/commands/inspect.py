@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from oct_despeckle.cohort.discovery import discover
 from oct_despeckle.errors import InputError, printable
 from oct_despeckle.files.reading import blaming
@@ -13,11 +15,15 @@ from oct_despeckle.intensity.scale import fit_scale, sample_scans
 LAYOUT = "{:>4}  {:<20}  {:<4}  {:<7}  {:<20}  {:<3}  {:>12}  {}"
 
 
-def _facts(volume: Volume) -> list[str]:
+def _micrometres(millimetres: float | None) -> str:
+    return np.format_float_positional(1000 * millimetres, 3, fractional=False, trim="-") if millimetres else "?"
+
+
+def _facts(volume: Volume, stated: str) -> list[str]:
     scans = volume.scans[0]
-    scale = fit_scale(scans, volume.scale or "auto")
+    scale = fit_scale(scans, volume.scale or stated)
     noise = 50 * volume_noise([scale.to_unit(scan) for scan in sample_scans(scans)])
-    spacing = " x ".join(f"{1000 * step:.3g}" if step else "?" for step in volume.spacing)
+    spacing = " x ".join(_micrometres(step) for step in volume.spacing)
     return [
         " x ".join(map(str, volume.array.shape)),
         volume.axes,
@@ -28,15 +34,15 @@ def _facts(volume: Volume) -> list[str]:
     ]
 
 
-def run(*, source: Path, axes: str | None = None) -> None:
-    loader, sources, unreadable = LoadImageVolumed(axes=axes), discover(source, skipped_too=True), 0
+def run(*, source: Path, axes: str | None = None, scale: str = "auto") -> None:
+    loader, sources, unreadable = LoadImageVolumed(axes=axes, scale=scale), discover(source, skipped_too=True), 0
     print(LAYOUT.format("case", "shape", "axes", "dtype", "spacing (um)", "eye", "noise", "path"))
     for number, one in enumerate(sources, 1):
         name = str(one.paths[0]) + (f" and {len(one.paths) - 1} more" if len(one.paths) > 1 else "")
         try:
             for volume in loader.read(one):
                 with blaming(one.paths[0]):
-                    facts = _facts(volume)
+                    facts = _facts(volume, scale)
                 notes = "".join(f"; {note}" for note in (one.note, *volume.notes) if note)
                 print(LAYOUT.format(number, *facts, printable(name + notes)), flush=True)
         except InputError as error:
