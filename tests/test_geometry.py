@@ -40,7 +40,7 @@ def test_a_spacing_that_the_output_cannot_hold_is_reported(small, tmp_path, cli)
     save_nifti(tmp_path / "in/b.nii", small)
     cli("denoise", tmp_path / "in", tmp_path / "out", "--t", 0, "--spacing", *SPACING)
     notes = {row["input"]: row["notes"] for row in table(tmp_path / "out")}
-    assert notes == {"./a/1.png": "--spacing does nothing: .png holds none, unlike .nii or .tif", "./b.nii": ""}
+    assert notes == {"./a/1.png": "'--spacing does nothing: .png holds none, unlike .nii or .tif", "./b.nii": ""}
 
 
 def test_other_tools_are_told_that_a_spacing_is_unknown(small, tmp_path):

@@ -136,7 +136,8 @@ def _speckle(noisy: Floats, clean: Floats, dark: float, tissue: float) -> dict[s
 
 def _is_inside(noisy: Floats) -> Array:
     """For each strip, whether it is clear of borders. A column of one value is no A-scan."""
-    return _strips(np.ptp(noisy[::ROW_STEP], axis=0, keepdims=True) < EVEN)[0] == 0
+    is_even = np.ptp(noisy[::ROW_STEP], axis=0, keepdims=True) < EVEN
+    return _strips(is_even.astype(np.float32))[0] == 0
 
 
 def _layout(clean: Floats, smooth: Floats, is_inside: Array) -> dict[str, Any]:
