@@ -1,5 +1,6 @@
 """Every way of despeckling on a GPU, against the CPU."""
 
+import io
 import warnings
 from pathlib import Path
 
@@ -15,10 +16,10 @@ from oct_despeckle.align.context import slide
 from oct_despeckle.diffusion.model import load_model
 from oct_despeckle.inference import inferer, planning
 from oct_despeckle.locations import SHIPPED_MODEL
-from oct_despeckle.sharing.portable import OneStep, as_program
+from oct_despeckle.sharing.portable import OneStep, as_program, as_torchscript
 from oct_despeckle.simulation.volumes import simulate
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU, and torch finds none")
 GPU = "cuda"
 FORMAT_1 = Path(__file__).parent / "models/format-1"
 
@@ -172,8 +173,24 @@ def test_less_is_done_at_once_when_memory_runs_out(scans, monkeypatch):
     assert chunks[-1] < chunks[0] == len(long)
 
 
-def test_a_program_exported_on_the_cpu_runs_on_a_gpu(tmp_path):
+def test_the_command_gives_the_functions_pixels_for_volumes_and_loose_scans(made, cli, tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    source.mkdir()
+    np.save(source / "volume.npy", made.noisy)
+    loose = {name: made.noisy[index, :, : 127 - index % 2] for index, name in enumerate("abcde")}
+    for name, scan in loose.items():
+        Image.fromarray(scan).save(source / f"{name}.png")
+    cli("denoise", source, out, "--device", GPU, "--axes", "sdw")
+    np.testing.assert_array_equal(np.load(out / "volume.npy"), denoise(made.noisy, device=GPU))
+    for name, scan in loose.items():
+        np.testing.assert_allclose(np.asarray(Image.open(out / f"{name}.png"), int), denoise(scan, device=GPU), atol=1)
+
+
+@pytest.mark.parametrize("kind", ["pt2", "ts"])
+def test_a_graph_exported_on_the_cpu_runs_on_a_gpu(kind):
     model, unit, t = load_model(SHIPPED_MODEL), torch.rand(3, 1, 70, 51), torch.tensor([5, 30, 60])
-    (tmp_path / "step.pt2").write_bytes(as_program(model, 512))
-    step = torch.export.load(tmp_path / "step.pt2").module().to(GPU)
+    if kind == "pt2":
+        step = torch.export.load(io.BytesIO(as_program(model, 512))).module().to(GPU)
+    else:
+        step = torch.jit.load(io.BytesIO(as_torchscript(model, 512)), map_location=GPU)
     torch.testing.assert_close(step(unit.to(GPU), t.to(GPU)).cpu(), OneStep(model, 512)(unit, t), atol=1e-3, rtol=0)

@@ -1,7 +1,7 @@
 """This rank's share of a cohort, loaded one case at a time."""
 
 from collections.abc import Callable
-from itertools import batched, groupby
+from itertools import groupby
 from typing import Any
 
 from torch.utils.data import Dataset
@@ -52,4 +52,5 @@ def _is_loose_scan(job: Job) -> bool:
 def batches(dataset: CohortDataset, size: int) -> list[list[int]]:
     """A loader's `batch_sampler`: loose scans go up to `size` at a time, to keep the device busy; others alone."""
     runs = groupby(range(len(dataset)), lambda index: _is_loose_scan(dataset.data[index]))
-    return [list(batch) for loose, run in runs for batch in batched(run, size if loose else 1, strict=False)]
+    sized = ((list(run), size if loose else 1) for loose, run in runs)
+    return [run[start : start + step] for run, step in sized for start in range(0, len(run), step)]
