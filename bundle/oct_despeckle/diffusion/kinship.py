@@ -1,7 +1,9 @@
 """How a scan and each of its aligned neighbours compare: the measurements that a network bases its trust on."""
 
+from functools import reduce
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -25,11 +27,14 @@ class Kinship(NamedTuple):
     noise_shared_inwards: Tensor  # the same, with the next scan towards the middle
 
 
-def _block_means(scans: Tensor) -> Tensor:
+def _block_means(scans: Tensor, row_step: int) -> Tensor:
+    """Sums of slices, which a CPU works out three times faster than a pooling."""
     height, width = BLOCK
-    rows, columns = scans.shape[2] // height, scans.shape[3] // width
-    bands = scans[:, :, : rows * height].unflatten(2, (rows, height)).sum(dim=3)
-    return bands[..., : columns * width].unflatten(3, (columns, width)) @ scans.new_full((width,), 1 / (height * width))
+    scans = scans[:, :, : scans.shape[2] // height * height, : scans.shape[3] // width * width]
+    bands = reduce(torch.add, (scans[:, :, start::height] for start in range(0, height, row_step)))
+    for _ in range(width.bit_length() - 1):
+        bands = bands[..., 0::2] + bands[..., 1::2]
+    return bands * (row_step / (height * width))
 
 
 def _curvature(scans: Tensor) -> Tensor:
@@ -46,31 +51,36 @@ def _total(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(dim=(2, 3))
 
 
-def _correlation(a: Tensor, b: Tensor, weight: Tensor | float = 1.0) -> Tensor:
-    return _total(weight * a, b) / (_total(weight * a, a) * _total(weight * b, b) + TINY).sqrt()
+def _unit(images: Tensor) -> Tensor:
+    """Scaled so that the `_total` of two is their correlation."""
+    return images * (_total(images, images) + TINY).rsqrt()[:, :, None, None]
 
 
 def _tissue_weight(blocks: Tensor) -> Tensor:
     """From 0 in empty space to 1 in the brightest layer, blurred so that the scan's own noise hardly counts."""
     level = F.avg_pool2d(blocks, 3, stride=1, padding=1, count_include_pad=False)
     level = level - level.amin(dim=(2, 3), keepdim=True)
-    return (level / (level.amax(dim=(2, 3), keepdim=True) + TINY)) ** 2 + TINY
+    return level / (level.amax(dim=(2, 3), keepdim=True) + TINY) + TINY**0.5
 
 
-def measure_kinship(scans: Tensor) -> Kinship:
-    """`scans` is (batch, 1 + neighbours, rows, columns): a scan, then its neighbours from first to last."""
-    blocks, signatures = _block_means(scans), _noise_signature(scans)
+def measure_kinship(scans: Tensor, row_step: int = 1) -> Kinship:
+    """`scans` is (batch, 1 + neighbours, rows, columns): a scan, then its neighbours from first to last.
+
+    With a `row_step` of 2 it reads half as much, and loses little, since a speckle grain is taller than a row.
+    """
+    blocks, signatures = _block_means(scans, row_step), _unit(_noise_signature(scans))
     blocks = blocks - blocks.mean(dim=(2, 3), keepdim=True)
-    weight, difference, detail = _tissue_weight(blocks[:, :1]), blocks[:, 1:] - blocks[:, :1], _curvature(blocks)
-    log_spread = (_total(blocks, blocks) + TINY).log() / 2
-    radius = scans.shape[1] // 2
-    inwards = [*range(2, radius + 1), 0, 0, *range(radius + 1, 2 * radius)]
+    weight = _tissue_weight(blocks[:, :1])
+    difference, detail = weight * (blocks[:, 1:] - blocks[:, :1]), _unit(weight[..., 1:-1] * _curvature(blocks))
+    energy, log_spread = _total(difference, difference), (_total(blocks, blocks) + TINY).log() / 2
+    before, after = signatures[:, 1:].chunk(2, dim=1)
+    in_order = torch.cat([before, signatures[:, :1], after], dim=1)
     return Kinship(
-        difference=(_total(weight * difference, difference) / weight.sum(dim=(2, 3))).sqrt(),
-        persistence_across=_correlation(difference[..., 1:], difference[..., :-1], weight[..., 1:]),
-        persistence_down=_correlation(difference[:, :, 1:], difference[:, :, :-1], weight[:, :, 1:]),
-        shared_detail=_correlation(detail[:, 1:], detail[:, :1], weight[..., 1:-1]),
+        difference=(energy / _total(weight, weight)).sqrt(),
+        persistence_across=_total(difference[..., 1:], difference[..., :-1]) / (energy + TINY),
+        persistence_down=_total(difference[:, :, 1:], difference[:, :, :-1]) / (energy + TINY),
+        shared_detail=_total(detail[:, 1:], detail[:, :1]),
         log_contrast=log_spread[:, 1:] - log_spread[:, :1],
-        shared_noise=_correlation(signatures[:, 1:], signatures[:, :1]),
-        noise_shared_inwards=_correlation(signatures[:, 1:], signatures[:, inwards]),
+        shared_noise=_total(signatures[:, 1:], signatures[:, :1]),
+        noise_shared_inwards=_total(in_order[:, 1:], in_order[:, :-1]),
     )

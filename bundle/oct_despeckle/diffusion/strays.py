@@ -14,13 +14,16 @@ SPREAD_PER_MEAN = 1.2533
 
 @torch.no_grad()
 def stray_spots(differences: Tensor) -> Tensor:
-    """From 0 to 1: where each channel of (batch, channels, rows, columns) has a spot that noise cannot explain."""
-    half = F.pad(F.avg_pool2d(differences, 2, ceil_mode=True), (1, 1, 1, 1))
-    half = half[..., :-2, :] + 2 * half[..., 1:-1, :] + half[..., 2:, :]
-    strength = (half[..., :-2] + 2 * half[..., 1:-1] + half[..., 2:]).abs()  # a blur as wide as the smallest lesions
-    noise = F.interpolate(F.avg_pool2d(strength, NOISE_WINDOW, ceil_mode=True), strength.shape[2:])
-    peaks = (strength / (SPREAD_PER_MEAN * noise + 1e-6) - DOUBTFUL) / (CERTAIN - DOUBTFUL)
-    peaks = F.pad(peaks.clamp(0, 1), (1, 1, 1, 1))
+    """From 0 to 1: where each channel of (batch, channels, rows, columns) has a spot that noise cannot explain.
+
+    The sides must be even. It sums slices, which a CPU works out several times faster than a pooling.
+    """
+    half = differences[..., 0::2, :] + differences[..., 1::2, :]
+    half = F.pad(half[..., 0::2] + half[..., 1::2], (1, 1, 1, 1))
+    half = (half[..., :-2, :] + half[..., 2:, :]).add_(half[..., 1:-1, :], alpha=2)  # as wide as the smallest lesions
+    strength = (half[..., :-2] + half[..., 2:]).add_(half[..., 1:-1], alpha=2).abs_()
+    noise = SPREAD_PER_MEAN * F.avg_pool2d(strength, NOISE_WINDOW, ceil_mode=True) + 1e-5
+    peaks = F.pad(strength.div_(F.interpolate(noise, strength.shape[2:])), (1, 1, 1, 1))
     peaks = peaks[..., :-2, :].maximum(peaks[..., 1:-1, :]).maximum(peaks[..., 2:, :])  # a spot has a skirt
     peaks = peaks[..., :-2].maximum(peaks[..., 1:-1]).maximum(peaks[..., 2:])
-    return F.interpolate(peaks, differences.shape[2:])
+    return F.interpolate(peaks.sub_(DOUBTFUL).div_(CERTAIN - DOUBTFUL).clamp_(0, 1), scale_factor=2)

@@ -109,7 +109,7 @@ class VolumeUNet(CompactUNet):
 
     def weigh(self, scans: Tensor, present: Tensor, timesteps: Tensor) -> tuple[Context, Tensor]:
         """The near neighbours, then the mean of each band. A band is trusted as far as its members are together."""
-        trust = self.trust(measure_kinship(scans), present, self.sigmas[timesteps][:, None])
+        trust = self.trust(measure_kinship(scans, row_step=2), present, self.sigmas[timesteps][:, None])
         shares = self.bands * trust[:, None]
         totals = shares.sum(dim=2)
         shares = shares / (totals[:, :, None] + 1e-6)
