@@ -1,18 +1,32 @@
 """The optimiser of our recipes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+MOMENTUM = 0.93
+#: Adding and subtracting this rounds an idle unit's momentum to 0. It would decay into denormals, which slow a CPU.
+FLUSH = 1e-12
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Push every singular value of a wide matrix towards 1, by Newton-Schulz iteration (Jordan et al., 2024)."""
-    x = matrix / (matrix.norm() + 1e-12)
+
+def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Push every singular value of each matrix towards 1, by Newton-Schulz iteration (Jordan et al., 2024).
+
+    They are worked on as one batch, padded with zeros, which change nothing.
+    """
+    x = matrices[0].new_zeros(len(matrices), *map(max, zip(*(matrix.shape for matrix in matrices), strict=True)))
+
+    def unpadded() -> list[Tensor]:
+        return [padded[: len(matrix), : matrix.shape[1]] for padded, matrix in zip(x, matrices, strict=True)]
+
+    torch._foreach_copy_(unpadded(), list(matrices))
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(4):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return unpadded()
 
 
 class Muon(torch.optim.AdamW):
@@ -29,21 +43,31 @@ class Muon(torch.optim.AdamW):
         ]
         super().__init__(groups, lr=lr, betas=(0.9, 0.99), fused=True)
 
+    def _momentum(self, kernel: Tensor) -> Tensor:
+        state = self.state[kernel]
+        if not state:
+            state.update(momentum=torch.zeros_like(kernel), step=torch.zeros(()))  # AdamW's loader wants `step`
+        return state["momentum"]
+
+    def _step_kernels(self, kernels: list[Any], rate: Any, weight_decay: float) -> None:
+        gradients, momenta = [kernel.grad for kernel in kernels], [self._momentum(kernel) for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        torch._foreach_add_(momenta, FLUSH)
+        torch._foreach_sub_(momenta, FLUSH)
+        updates = orthogonalise([ahead.flatten(1) for ahead in torch._foreach_lerp(gradients, momenta, MOMENTUM)])
+        # This factor gives an update about the size of AdamW's.
+        steps = torch._foreach_mul(updates, [0.2 * max(update.shape) ** 0.5 for update in updates])
+        torch._foreach_mul_(steps, rate)
+        torch._foreach_mul_(kernels, 1 - rate * weight_decay)
+        torch._foreach_sub_(kernels, [step.view(kernel.shape) for step, kernel in zip(steps, kernels, strict=True)])
+
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         group = self.param_groups[0]
-        for kernel in group["params"]:
-            if kernel.grad is None:
-                continue
-            state = self.state[kernel]
-            if not state:
-                state.update(momentum=torch.zeros_like(kernel), step=torch.zeros(()))  # AdamW's loader wants `step`
-            momentum = state["momentum"].lerp_(kernel.grad, 0.07)
-            momentum.mul_(momentum.abs() > 1e-12)  # an idle unit's would decay into denormals, which halve a CPU's pace
-            ahead = kernel.grad.lerp(momentum, 0.93)
-            update = orthogonalise(ahead.flatten(1)).view(kernel.shape)
-            # This factor gives the update about the size of AdamW's.
-            size = 0.2 * max(len(kernel), kernel[0].numel()) ** 0.5
-            kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"] * size)
+        kernels = [kernel for kernel in group["params"] if kernel.grad is not None]
+        # A GPU's time goes on starting work, and a CPU's would go on the padding.
+        for batch in [kernels] if kernels[0].is_cuda else [[kernel] for kernel in kernels]:
+            self._step_kernels(batch, group["lr"], group["weight_decay"])
+        for kernel in kernels:
             kernel.grad = None  # AdamW passes over parameters without one
         super().step()
