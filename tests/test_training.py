@@ -32,7 +32,7 @@ QUICK = {
 
 @pytest.fixture(autouse=True)
 def small_pool(monkeypatch):
-    monkeypatch.setattr(anatomy, "FIRST_POOL", 4)
+    monkeypatch.setattr(anatomy, "STACKS", anatomy.STACKS._replace(first=4))
     monkeypatch.setattr(adaptation, "VALIDATION_EYES", 2)
 
 

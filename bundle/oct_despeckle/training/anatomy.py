@@ -12,21 +12,21 @@ from oct_despeckle.simulation.fields import Fields, Grid, log_uniform, soft_step
 from oct_despeckle.simulation.optics import blur, displace
 from oct_despeckle.simulation.retina import DISEASES, draw_retina
 from oct_despeckle.simulation.textures import draw_texture
+from oct_despeckle.training.pools import Pool
 
 #: The most neighbours on each side that a patch has.
 RADIUS = 10
 #: Scans, rows and columns of a stack. Larger patches mirror it.
 STACK = (23, 216, 160)
-#: Anatomy is slow to draw and noise is quick, so a pool of stacks is reused. It grows to its size, and is then renewed.
-FIRST_POOL, POOL, PATCHES_PER_STACK = 50, 400, 90
+STACKS = Pool(first=30, size=300, patches_for_each=90)
 #: The share of patches that have neighbours.
 VOLUME_SHARE = 0.5
 
 
-def _spacing_um(rng: np.random.Generator) -> float:
-    """Repeats, dense volumes and sparse ones."""
-    kind = rng.random()
-    return 0.0 if kind < 0.05 else log_uniform(rng, *((5, 30) if kind < 0.7 else (25, 500)))
+def _spacing_um(rng: np.random.Generator, lateral_um: float) -> float:
+    """Repeats, cubes with as many scans as columns, other dense volumes and sparse ones."""
+    spacings = [0.0, lateral_um, log_uniform(rng, 5, 30), log_uniform(rng, 25, 500)]
+    return float(rng.choice(spacings, p=[0.05, 0.3, 0.35, 0.3]))
 
 
 def _draw_subject(rng: np.random.Generator, grid: Grid) -> Floats:
@@ -57,19 +57,21 @@ def _move_eye(rng: np.random.Generator, fields: Fields, image: Floats) -> Floats
     return displace(image, curve + jitter + misfit / 2**0.5, tremor + drift - drift.mean())
 
 
-@lru_cache(maxsize=POOL + 2 * FIRST_POOL)
+@lru_cache(maxsize=STACKS.held)
 def draw_stack(seed: int, number: int, spacing_um: float | None = None) -> Floats:
     """Consecutive scans of reflectivity, at a random spacing unless one is given."""
     rng, (scans, rows, columns) = np.random.default_rng([seed, 0, number]), STACK
-    spacing_um = _spacing_um(rng) if spacing_um is None else spacing_um
+    lateral_um = rng.triangular(4, 10, 28)
+    spacing_um = _spacing_um(rng, lateral_um) if spacing_um is None else spacing_um
     beam_px = (rng.uniform(0.5, 1.35), rng.uniform(0.55, 1.8))
     positions = tuple(spacing_um * (np.arange(scans) - scans // 2))
-    grid = Grid(positions, rows, columns, rng.triangular(1.8, 3, 7), rng.triangular(4, 10, 28))
+    grid = Grid(positions, rows, columns, rng.triangular(1.8, 3, 7), lateral_um)
     fields = Fields(rng, grid)
     image = _draw_subject(rng, grid)
-    image += log_uniform(rng, 0.005, 0.04) * fields.solid(1.2 * grid.axial_um, 1.2 * grid.lateral_um)
+    cells = fields.solid(1.2 * grid.axial_um, 1.2 * grid.lateral_um)  # texture at the limit of resolution
+    image += log_uniform(rng, 0.005, 0.04) * (1 + rng.uniform(0, 1) * np.clip(2.5 * image, 0, 1)) * cells
     if spacing_um:  # the beam is round, so it blurs across scans as it does along them
-        sigma = min(beam_px[1] * grid.lateral_um / spacing_um, 2.5) * rng.uniform(0.5, 1)
+        sigma = min(beam_px[1] * grid.lateral_um / spacing_um, 2.5) * rng.uniform(0.6, 1.1)
         image = np.tensordot(gaussian_filter1d(np.eye(scans, dtype=np.float32), sigma, axis=0), image, 1)
     image = _move_eye(rng, fields, image)
     flicker = log_uniform(rng, 0.0005, 0.012)  # what is left once alignment has matched the brightness
@@ -88,8 +90,7 @@ def crop(rng: np.random.Generator, image: Floats, size: int, beyond: str = "refl
 
 def _pick_crop(rng: np.random.Generator, seed: int, index: int, size: int) -> Floats:
     """Of a stack in the pool, more often of tissue than of empty space."""
-    drawn = FIRST_POOL + index // PATCHES_PER_STACK
-    stack = draw_stack(seed, int(rng.integers(max(drawn - POOL, 0), drawn)))
+    stack = draw_stack(seed, STACKS.pick(rng, index))
     choices = [crop(rng, stack, size) for _ in range(rng.integers(1, 4))]
     best = max(choices, key=lambda choice: choice[len(stack) // 2, ::8, ::8].astype(np.float32).std())
     return best[:: 1 - 2 * rng.integers(2), :: -1 if rng.random() < 0.04 else 1]  # some files have depth running up

@@ -14,6 +14,7 @@ from oct_despeckle.diffusion.trust import offsets
 from oct_despeckle.distributed import world
 from oct_despeckle.errors import check_number
 from oct_despeckle.training.anatomy import RADIUS
+from oct_despeckle.training.pools import LANE
 
 Patch = dict[str, Array]
 #: (generator, index, size) to `image` (a scan, then its context), `label`, `lesions`, `sigma` and perhaps `lasting`.
@@ -71,7 +72,7 @@ class Patches(Dataset[Patch]):
         if rng.random() < 0.05:
             _move_along_chain(patch, rng.uniform(0.2, 1))
         # Few scans divide by the network's stride, so it must know edges that do not.
-        trim = 2 * rng.integers(8, size=2) * (rng.random() < 0.45)
+        trim = np.asarray(2 * rng.integers(8) * (rng.random() < 0.45))
         return {**as_example(patch), "trim": trim}
 
 
@@ -82,10 +83,13 @@ def _move_along_chain(patch: Patch, share: float) -> None:
 
 
 class IndexStream(Sampler[int]):
-    """This rank's patch indices, from wherever the trainer stands. It is a handler too, to learn where that is."""
+    """This rank's patch indices, from wherever the trainer stands. It is a handler too, to learn where that is.
 
-    def __init__(self, *, batch_size: int) -> None:
-        self.batch_size = batch_size
+    Batches come from each of `lanes` in turn, as they go to a loader's workers, so no two draw the same anatomy.
+    """
+
+    def __init__(self, *, batch_size: int, lanes: int = 1) -> None:
+        self.batch_size, self.lanes = batch_size, max(lanes, 1)
         self.engine: Any = None
 
     def attach(self, engine: Engine) -> None:
@@ -93,4 +97,7 @@ class IndexStream(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         rank, ranks = world()
-        return count(self.engine.state.iteration * self.batch_size * ranks + rank, ranks)
+        for batch in count(self.engine.state.iteration):
+            turn, lane = divmod(batch, self.lanes)
+            first = lane * LANE + turn * self.batch_size * ranks + rank
+            yield from range(first, first + self.batch_size * ranks, ranks)

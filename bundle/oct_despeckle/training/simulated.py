@@ -1,7 +1,7 @@
 """Training patches from the simulator. Each depends on the seed and its index alone, so a run can resume anywhere."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,8 +14,14 @@ from oct_despeckle.simulation.optics import blur
 from oct_despeckle.simulation.speckle import Speckle
 from oct_despeckle.training.anatomy import anatomy_patch, crop
 from oct_despeckle.training.patches import Patch, arrange_context, lasting_detail
+from oct_despeckle.training.pools import Pool
 
-SPECKLE_KINDS = 300
+TILES = Pool(first=60, size=300, patches_for_each=100)
+#: Scans with less noise than the first of these were averaged by the device, and keep the coarse grain that is left in
+#: them: nothing tells it from tissue. From the second, none is kept. A sharp limit would leave such scans patchy.
+AVERAGED_SIGMA = (0.02, 0.05)
+#: That grain is what a blur of so many pixels leaves of the noise.
+KEPT_GRAIN_PX = (0.7, 0.7)
 
 
 @dataclass(frozen=True)
@@ -24,20 +30,31 @@ class NoiseTile:
 
     tissue: Floats
     empty: Floats
+    differs: bool  # whether those two do
     quantiles: Floats
     std: float
     measured: float  # what `estimate_noise` makes of it
 
 
-@lru_cache(maxsize=SPECKLE_KINDS)
+def _slanted(tile: Floats, axis: int) -> Floats:
+    """Each line moved a pixel further than the last. A square tile still wraps round."""
+    return np.stack([np.roll(line, index) for index, line in enumerate(np.moveaxis(tile, axis, 0))], axis)
+
+
+@lru_cache(maxsize=TILES.held)
 def draw_tile(seed: int, number: int) -> NoiseTile:
     rng = np.random.default_rng([seed, 1, number])
     kind = Speckle.random(rng)
     tissue = empty = kind.draw(rng, (384, 384))
-    if kind.grain[1] > 0.45 and rng.random() < 0.5:
+    if differs := bool(kind.grain[1] > 0.45 and rng.random() < 0.5):
         empty = replace(kind, grain=(kind.grain[0], 0.0)).draw(rng, tissue.shape)
         empty *= tissue.std() / empty.std()
-    return NoiseTile(tissue, empty, quantiles(tissue), float(tissue.std()), estimate_noise(tissue))
+    if rng.random() < 0.05:  # flattening or resampling leaves the grain slanted
+        tissue, empty = map(partial(_slanted, axis=int(rng.integers(2))), (tissue, empty))
+    if rng.random() < 0.06:  # the source's power varies from one A-scan to the next
+        gain = rng.normal(0, log_uniform(rng, 0.05, 0.35) * float(tissue.std()), tissue.shape[1:]).astype(np.float32)
+        tissue, empty = (noise + gain - gain.mean() for noise in (tissue, empty))
+    return NoiseTile(tissue, empty, differs, quantiles(tissue), float(tissue.std()), estimate_noise(tissue))
 
 
 def _noise_run(rng: np.random.Generator, tile: Floats, scans: int, size: int) -> Floats:
@@ -48,7 +65,7 @@ def speckle_patch(rng: np.random.Generator, tile: NoiseTile, reflectivity: Float
     """Noise in dB for each scan. Where scans overlap or were resampled, each shares some with those beside it."""
     scans, _, size = reflectivity.shape
     noise = _noise_run(rng, tile.tissue, scans, size)
-    if tile.empty is not tile.tissue:
+    if tile.differs:
         noise = np.where(reflectivity > 0.1, noise, _noise_run(rng, tile.empty, scans, size))
     if scans > 1 and rng.random() < 0.3:
         share = log_uniform(rng, 0.04, 0.6)
@@ -86,6 +103,11 @@ def add_flaws(rng: np.random.Generator, scans: Floats, target: int, truth: Float
         _repeat_scans(rng, scans, target)
 
 
+def kept_grain(sigma: float, span: float) -> float:
+    """The share of a scan's coarse grain that its label keeps."""
+    return float(np.interp(2 * sigma / span, AVERAGED_SIGMA, [1, 0]))
+
+
 def _scaled(image: Floats, truth: Floats, footprint: Floats, sigma: float, low: float, span: float) -> Patch:
     gain, middle = 2 / float(span), float(low + span / 2)
     return {
@@ -99,7 +121,7 @@ def _scaled(image: Floats, truth: Floats, footprint: Floats, sigma: float, low: 
 def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -> Patch:
     """A patch from a random device, with its context half of the time."""
     reflectivity, target = anatomy_patch(rng, seed, index, size)
-    tiles = [draw_tile(seed, int(kind)) for kind in rng.integers(SPECKLE_KINDS, size=min(len(reflectivity), 2))]
+    tiles = [draw_tile(seed, TILES.pick(rng, index)) for _ in reflectivity[:2]]
     tile = max(tiles, key=lambda tile: tile.measured)  # volumes are seldom averaged, so they get the stronger of two
     display = Display.random(rng, tile.std)
     lesions = draw_lesions(rng, reflectivity, target, tile.std**2 / tile.measured / display.snr_db)
@@ -117,7 +139,11 @@ def speckled_patch(rng: np.random.Generator, index: int, size: int, *, seed: int
     if rng.random() < 0.15:  # a crop, or a phantom, has only its own range
         low, high = np.percentile(scans[target, ::2, ::2], [0.1, 99.9])
         span = max(high - low, 4.5 * sigma)
-    return _scaled(arrange_context(scans, target), truth, lesions.footprint, sigma, low, span) | {"lasting": lasting}
+    if kept := kept_grain(sigma, span):
+        truth += kept * blur(scans[target] - truth, KEPT_GRAIN_PX)
+    contrast = 2 * 255 / (display.white - display.black) / span  # of the reflectivity, in the patch's units
+    patch = _scaled(arrange_context(scans, target), truth, lesions.footprint, sigma, low, span)
+    return patch | {"lasting": contrast * lasting}
 
 
 def clean_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -> Patch:
@@ -125,10 +151,12 @@ def clean_patch(rng: np.random.Generator, index: int, size: int, *, seed: int) -
     (reflectivity, target), span = anatomy_patch(rng, seed, index, size), rng.uniform(100, 250)
     if rng.random() < 0.6:  # averaged scans mostly come alone
         reflectivity, target = reflectivity[target : target + 1], 0
-    grain = blur(rng.standard_normal(reflectivity.shape, np.float32), (rng.uniform(0.7, 1.5), rng.uniform(0.7, 1.8)))
+    grain = blur(rng.standard_normal(reflectivity.shape, np.float32), (rng.uniform(0.7, 1.5), rng.uniform(0.7, 2.4)))
     strength = log_uniform(rng, 0.01, 0.07) + float(rng.integers(2) * rng.uniform(0.05, 0.25)) * reflectivity**2
     lesions = draw_lesions(rng, reflectivity, target, 0.02)
-    truth = span * (reflectivity + strength * grain + lesions.contrast)
-    scans = (truth + rng.uniform(0, 1) * rng.standard_normal(truth.shape, np.float32)).round()
+    smooth = span * (reflectivity + lesions.contrast)
+    grainy = smooth + span * strength * grain
+    scans = (grainy + rng.uniform(0, 1) * rng.standard_normal(smooth.shape, np.float32)).round()
     sigma = max(estimate_noise(scans[target]) * rng.lognormal(0.1, 0.2), span / 200)
-    return _scaled(arrange_context(scans, target), truth[target], lesions.footprint, sigma, -0.05 * span, span)
+    truth = smooth[target] + kept_grain(sigma, span) * (grainy - smooth)[target]
+    return _scaled(arrange_context(scans, target), truth, lesions.footprint, sigma, -0.05 * span, span)
