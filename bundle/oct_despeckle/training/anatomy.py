@@ -143,7 +143,7 @@ def anatomy_patch(rng: np.random.Generator, seed: int, index: int, size: int) ->
         return np.full_like(run, rng.uniform(0, 0.6) * rng.integers(2)), target
     if len(run) > 1 and rng.random() < (0.15 if len(run) > RADIUS else 0.4):  # short runs are often loose scans
         _add_strangers(rng, run, target, partial(_pick_crop, rng, seed, index, size))
-    if rng.random() < 0.05:
+    if rng.random() < 0.12:
         _add_glare(rng, run)
     bend = rng.uniform(-0.25, 0.35)
     return run * (1 - bend + bend * np.minimum(run, 1)), target
