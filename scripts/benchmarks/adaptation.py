@@ -1,4 +1,4 @@
-"""Training on a simulated device whose noise the shipped weights never saw, scored on other eyes with known truth.
+"""Training on a simulated device unlike those of the shipped weights, scored on other eyes with known truth.
 
 python scripts/benchmarks/adaptation.py FOLDER adapt scratch [--minutes 5]
 """

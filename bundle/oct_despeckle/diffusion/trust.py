@@ -11,8 +11,8 @@ WIDTH = 24
 CORRELATION_GAIN = 4.0
 #: Untrained, it believes every neighbour: this logit is a trust of 0.88.
 FIRST_LOGIT = 2.0
-#: In use, neighbours are trusted by this much more, as a logit. It keeps 2 % more of a fibre's contrast for 0.06 dB.
-LEAN = 0.13
+#: In use, neighbours are trusted by this much more, as a logit. It keeps 5 % more of a fibre's contrast for 0.2 dB.
+LEAN = 0.36
 #: Trust fades to nothing between these persistences. Training sees patches, where so much comes of one local mismatch
 #: that the U-Net can work round. In a whole scan it means other anatomy.
 UNLIKE = (0.25, 0.45)
