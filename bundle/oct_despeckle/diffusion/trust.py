@@ -15,7 +15,7 @@ FIRST_LOGIT = 2.0
 LEAN = 0.36
 #: Trust fades to nothing between these persistences. Training sees patches, where so much comes of one local mismatch
 #: that the U-Net can work round. In a whole scan it means other anatomy.
-UNLIKE = (0.25, 0.45)
+UNLIKE = (0.22, 0.40)
 
 
 class Trust(nn.Module):
