@@ -94,6 +94,18 @@ def test_thirty_volumes_with_three_broken_survive_a_kill(small, tmp_path, refusa
     assert not list(tmp_path.rglob("*.partial/*"))
 
 
+def test_a_rerun_clears_what_a_kill_just_after_publishing_left(small, tmp_path, cli, monkeypatch):
+    source, output = save_nifti(tmp_path / "a.nii", small), tmp_path / "b.nii"
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.rmtree", lambda *_, **__: None)
+        cli("denoise", source, output)
+    written = output.stat().st_mtime_ns
+    assert list(tmp_path.glob("*.partial"))
+    cli("denoise", source, output)
+    assert output.stat().st_mtime_ns == written
+    assert not list(tmp_path.glob("*.partial"))
+
+
 def test_only_unchanged_work_counts_as_finished(small, tmp_path, cli):
     source, output = save_nifti(tmp_path / "a.nii", small), tmp_path / "b.nii"
 

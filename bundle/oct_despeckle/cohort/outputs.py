@@ -27,7 +27,7 @@ from oct_despeckle.cohort.records import (
     record_text,
 )
 from oct_despeckle.errors import InputError, one_line, user_path
-from oct_despeckle.files.atomic import locked, workspace
+from oct_despeckle.files.atomic import clear_workspace, locked, workspace
 from oct_despeckle.files.registry import data_files
 from oct_despeckle.files.volume import Volume
 from oct_despeckle.files.writing import write_volume
@@ -107,6 +107,7 @@ class OutputStore:
             return None
         if self.uncertainty and not claim.uncertainty_files:
             return None
+        clear_workspace(job.record)
         intact = claim.record["input_sha256"] == self.input_hash(job) and all(map(claim.holds, claim.files))
         return claim.record if intact and "series" in claim.record else None
 

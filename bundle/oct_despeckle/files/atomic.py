@@ -22,13 +22,17 @@ def locked(lock_file: Path, *, wait: bool = True) -> Iterator[None]:
                 lock_file.unlink()
 
 
+def _workspace_of(path: Path) -> Path:
+    return path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")
+
+
 @contextmanager
 def workspace(path: Path) -> Iterator[Path]:
     """An empty hidden folder beside `path`, which no other process uses meanwhile.
 
     Its name depends on `path` alone, so a later run clears what a killed one left.
     """
-    folder = path.with_name(f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}.partial")
+    folder = _workspace_of(path)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.with_suffix(".lock")):
         shutil.rmtree(folder, ignore_errors=True)
@@ -37,6 +41,13 @@ def workspace(path: Path) -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def clear_workspace(path: Path) -> None:
+    """A run that is killed just after publishing `path` leaves its workspace, which no later one has cause to open."""
+    if _workspace_of(path).exists():
+        with workspace(path):
+            pass
 
 
 @contextmanager
