@@ -22,7 +22,7 @@ from helpers import contents, load, make_tree, save_folder, save_nifti, table, v
 from oct_despeckle import denoise
 from oct_despeckle.cli import main
 from oct_despeckle.cohort.run import RUN_LOCK
-from oct_despeckle.files.atomic import locked, staged, write_text
+from oct_despeckle.files.atomic import locked, staged, workspace, write_text
 from oct_despeckle.files.formats import nifti
 from oct_despeckle.files.reading import read_volumes
 from oct_despeckle.files.registry import extension
@@ -94,13 +94,13 @@ def test_thirty_volumes_with_three_broken_survive_a_kill(small, tmp_path, refusa
     assert not list(tmp_path.rglob("*.partial/*"))
 
 
-def test_a_rerun_clears_what_a_kill_just_after_publishing_left(small, tmp_path, cli, monkeypatch):
+def test_a_rerun_clears_what_a_kill_just_after_publishing_left(small, tmp_path, cli):
     source, output = save_nifti(tmp_path / "a.nii", small), tmp_path / "b.nii"
-    with monkeypatch.context() as patch:
-        patch.setattr("shutil.rmtree", lambda *_, **__: None)
-        cli("denoise", source, output)
-    written = output.stat().st_mtime_ns
-    assert list(tmp_path.glob("*.partial"))
+    cli("denoise", source, output)
+    written, (record,) = output.stat().st_mtime_ns, tmp_path.glob("*.provenance.json")
+    with workspace(record) as left:
+        pass
+    (left / "result-0").mkdir(parents=True)
     cli("denoise", source, output)
     assert output.stat().st_mtime_ns == written
     assert not list(tmp_path.glob("*.partial"))
